@@ -1,0 +1,14 @@
+//! Tests of the `balde` binary, through its command line and its socket.
+//!
+//! They share one test binary to keep link time low.
+
+mod bad_input;
+mod crash;
+mod cursors;
+mod folder;
+mod memory;
+mod retry;
+mod scripts;
+mod support;
+mod unsupported;
+mod wire;
