@@ -1,1 +1,27 @@
-fn main() {}
+//! `cargo xtask`: the benchmark and the checks that need other programs.
+
+mod bench;
+mod interop;
+mod tools;
+
+use anyhow::Result;
+use clap::Parser;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask", about)]
+enum Task {
+    /// Measure balde beside MongoDB, and check that their answers agree
+    Bench(bench::Options),
+    /// Run MongoDB's drivers on balde and MongoDB, and the test scripts on MongoDB
+    Interop(interop::Options),
+    /// Lint and type-check the Python and JavaScript that `interop` runs
+    Lint,
+}
+
+fn main() -> Result<()> {
+    match Task::parse() {
+        Task::Bench(options) => bench::run(&options),
+        Task::Interop(options) => interop::run(&options),
+        Task::Lint => interop::lint(),
+    }
+}

@@ -1,0 +1,122 @@
+//! Prints the figures as Markdown tables, with a column for each engine and the ratios to the first.
+
+use std::time::Duration;
+
+use balde_testkit::Program;
+
+use super::measure::{Figures, QueryFigures, SINGLE_INSERT_CONNECTIONS, SmallOperations};
+use super::queries::Query;
+
+const MEGABYTE: f64 = (1 << 20) as f64;
+
+/// What one data set gave.
+pub struct Outcome {
+    pub name: &'static str,
+    pub rows: usize,
+    pub queries: Vec<Query>,
+    /// One for each engine.
+    pub figures: Vec<Figures>,
+}
+
+pub struct Report {
+    engines: Vec<&'static str>,
+    pub outcomes: Vec<Outcome>,
+    /// One for each engine, or none.
+    pub small_operations: Vec<SmallOperations>,
+}
+
+/// A label, and a value for each engine.
+type Row = (String, Vec<f64>);
+
+#[derive(Clone, Copy)]
+enum Better {
+    Higher,
+    Lower,
+}
+
+impl Report {
+    pub fn new(engines: &[Program]) -> Self {
+        let engines = engines.iter().map(Program::name).collect();
+        Self { engines, outcomes: Vec::new(), small_operations: Vec::new() }
+    }
+
+    pub fn print(&self) {
+        let load = self.data_set_rows(|rows, figures| rows / figures.load.as_secs_f64() / 1000.0);
+        self.print_table("Load, thousand rows/s", Better::Higher, &load);
+        let size = self.data_set_rows(|rows, figures| figures.size_bytes as f64 / rows);
+        self.print_table("Size, bytes a row", Better::Lower, &size);
+
+        let mut memory = self.data_set_rows(|_, figures| figures.peak_memory_bytes as f64 / MEGABYTE);
+        memory.extend(self.small_operation_row("idle", |small| small.idle_memory_bytes as f64 / MEGABYTE));
+        self.print_table("Peak memory, MB", Better::Lower, &memory);
+
+        self.print_table("Query, median ms", Better::Lower, &self.query_rows(|query| query.median));
+        let after_restart = self.query_rows(|query| query.after_restart);
+        self.print_table("First run after a restart, ms", Better::Lower, &after_restart);
+
+        let inserts = SINGLE_INSERT_CONNECTIONS.iter().enumerate().filter_map(|(index, connections)| {
+            self.small_operation_row(&format!("{connections} at a time"), |small| {
+                small.inserts_per_second[index]
+            })
+        });
+        self.print_table("Durable `insertOne`, a second", Better::Higher, &inserts.collect::<Vec<_>>());
+    }
+
+    fn data_set_rows(&self, value: impl Fn(f64, &Figures) -> f64) -> Vec<Row> {
+        let row = |outcome: &Outcome| {
+            let values = outcome.figures.iter().map(|figures| value(outcome.rows as f64, figures));
+            (outcome.name.into(), values.collect())
+        };
+        self.outcomes.iter().map(row).collect()
+    }
+
+    fn small_operation_row(&self, label: &str, value: impl Fn(&SmallOperations) -> f64) -> Option<Row> {
+        let values: Vec<_> = self.small_operations.iter().map(value).collect();
+        (!values.is_empty()).then(|| (label.into(), values))
+    }
+
+    /// The headline queries, their geometric mean, then the others.
+    fn query_rows(&self, time: impl Fn(&QueryFigures) -> Duration) -> Vec<Row> {
+        let (mut rows, mut further) = (Vec::<Row>::new(), Vec::new());
+        for outcome in &self.outcomes {
+            for (index, query) in outcome.queries.iter().enumerate() {
+                let times_ms = outcome.figures.iter().map(|f| time(&f.queries[index]).as_secs_f64() * 1000.0);
+                let row = (format!("{}: {}", outcome.name, query.name), times_ms.collect());
+                if query.headline { &mut rows } else { &mut further }.push(row);
+            }
+        }
+        if rows.len() > 1 {
+            let count = rows.len();
+            let mean = |engine: usize| {
+                (rows.iter().map(|(_, times_ms)| times_ms[engine].ln()).sum::<f64>() / count as f64).exp()
+            };
+            let means = (0..self.engines.len()).map(mean).collect();
+            rows.push((format!("**Geometric mean of these {count}**"), means));
+        }
+        [rows, further].concat()
+    }
+
+    fn print_table(&self, title: &str, better: Better, rows: &[Row]) {
+        if rows.is_empty() {
+            return;
+        }
+        let mut columns: Vec<String> = self.engines.iter().map(ToString::to_string).collect();
+        columns.extend(self.engines[1..].iter().map(|engine| format!("{engine}'s lead")));
+        println!("\n| {title} | {} |\n|---|{}", columns.join(" | "), "--:|".repeat(columns.len()));
+        for (label, values) in rows {
+            let leads = values[1..].iter().map(|value| match better {
+                Better::Higher => value / values[0],
+                Better::Lower => values[0] / value,
+            });
+            let figures = values.iter().map(|&value| three_digits(value));
+            let cells: Vec<_> = figures.chain(leads.map(|lead| three_digits(lead) + "×")).collect();
+            println!("| {label} | {} |", cells.join(" | "));
+        }
+    }
+}
+
+/// At least three significant digits.
+fn three_digits(value: f64) -> String {
+    let decimals = (2.0 - value.log10().floor()).clamp(0.0, 4.0) as usize;
+    format!("{value:.decimals$}")
+}
