@@ -1,0 +1,45 @@
+//! Storage: the log, the head, segments, compaction, and the key-value store.
+//!
+//! ```text
+//! Rows ──> log ──> head ──flush──> segment ──compaction──> larger segment
+//!           └────> key-value store: segment lists, small segments, the caller's own entries
+//! ```
+//!
+//! The log is the only commit point. Everything else is either redone from it after a crash, or
+//! was synced before the log record that refers to it.
+
+mod background;
+mod blobs;
+mod cache;
+mod clock;
+mod compaction;
+pub mod disk;
+mod error;
+mod flush;
+mod folder;
+mod generation;
+mod head;
+mod kv;
+mod log;
+mod manifest;
+mod pile;
+mod record;
+mod rows;
+mod segment;
+mod shard_store;
+mod store;
+
+pub use blobs::{Blobs, LocalBlobs};
+pub use cache::Weigh;
+pub use clock::{Clock, SystemClock};
+pub use error::{Error, Result};
+pub use folder::Folder;
+pub use generation::{Generation, Snapshot};
+pub use record::{Change, Destination, Record};
+pub use rows::Rows;
+pub use segment::{Layout, SERIES_PER_BLOCK, Segment, SegmentInfo, Table, TimeRange};
+pub use shard_store::{LocalShardStore, ShardStore};
+pub use store::{Limits, Store};
+
+/// A position in the log. The first record is 1.
+pub type Lsn = u64;

@@ -18,12 +18,17 @@ impl<T> Buffer<T> {
         }
     }
 
+    /// Whether this is all of the allocation, and not a slice of it.
+    pub fn is_whole(&self) -> bool {
+        self.range.len() == self.data.len()
+    }
+
     /// Copies only if the items are shared.
     pub fn into_vec(self) -> Vec<T>
     where
         T: Clone,
     {
-        if self.range.len() == self.data.len() { Arc::unwrap_or_clone(self.data) } else { self.to_vec() }
+        if self.is_whole() { Arc::unwrap_or_clone(self.data) } else { self.to_vec() }
     }
 }
 

@@ -191,6 +191,14 @@ impl Raw {
         Raw::from_checked(ty, ByteList { bytes, offsets })
     }
 
+    /// The same values, without keeping alive the larger buffer that they may be a slice of.
+    pub fn detached(&self) -> Raw {
+        if self.bytes.is_whole() && self.span(0..self.len()).len() == self.bytes.len() {
+            return self.clone();
+        }
+        Raw::concat(self.ty, &[self])
+    }
+
     /// A dictionary, if values repeat. Frequent values get low codes, so the codes of different
     /// pages have alike distributions and compress together.
     pub fn deduplicated(&self) -> Vector {
@@ -198,7 +206,7 @@ impl Raw {
         let codes: Vec<u32> = self.iter().map(|bytes| interner.intern(bytes)).collect();
         let distinct = interner.entries().len();
         if distinct > self.len() / 4 * 3 {
-            return Vector::Raw(self.clone());
+            return Vector::Raw(self.detached());
         }
         let mut counts = vec![0u32; distinct];
         codes.iter().for_each(|&code| counts[code as usize] += 1);

@@ -1,0 +1,87 @@
+//! The store's threads. However many collections there are, there are three.
+
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use parking_lot::MutexGuard;
+
+use crate::error::Result;
+use crate::store::Shared;
+
+/// How long a write that did not ask for a sync can go without one.
+const SYNC_INTERVAL: Duration = Duration::from_millis(100);
+/// How often to look for work that nobody announces, and to try again after a failure.
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+
+pub struct Workers(Vec<JoinHandle<()>>);
+
+impl Workers {
+    pub fn start(shared: &Arc<Shared>) -> Workers {
+        let jobs: [(&str, fn(&Shared)); 3] = [("flush", flush), ("compact", compact), ("sync", sync)];
+        let spawn = |(name, job): (&str, fn(&Shared))| {
+            let shared = shared.clone();
+            std::thread::Builder::new()
+                .name(name.into())
+                .spawn(move || job(&shared))
+                .expect("a thread can be started")
+        };
+        Workers(jobs.map(spawn).into())
+    }
+
+    /// Waits for the threads, which end once the store is closed.
+    pub fn join(self) {
+        // A panic has been reported already.
+        self.0.into_iter().for_each(|thread| _ = thread.join());
+    }
+}
+
+fn report(job: &str, result: &Result<()>) {
+    if let Err(error) = result {
+        tracing::error!("{job} failed: {error}");
+    }
+}
+
+fn flush(shared: &Shared) {
+    let mut ledger = shared.ledger.lock();
+    while !ledger.is_closed {
+        let due = shared.due_for_flush(&ledger);
+        let result = MutexGuard::unlocked(&mut ledger, || {
+            let flushed = due.iter().try_for_each(|generation| shared.flush(generation));
+            report("a flush", &flushed);
+            report("trimming the log", &shared.trim_log(false));
+            report("deleting old segments", &shared.sweep());
+            flushed
+        });
+        ledger.flush_error = result.err();
+        if ledger.flush_error.is_some() {
+            shared.head_shrank.notify_all();
+            MutexGuard::unlocked(&mut ledger, || std::thread::sleep(CHECK_INTERVAL));
+        } else if !ledger.is_closed && shared.due_for_flush(&ledger).is_empty() {
+            shared.flush_due.wait_for(&mut ledger, CHECK_INTERVAL);
+        }
+    }
+}
+
+fn compact(shared: &Shared) {
+    let mut ledger = shared.ledger.lock();
+    while !ledger.is_closed {
+        let changed = std::mem::take(&mut ledger.to_compact);
+        if changed.is_empty() {
+            shared.compaction_due.wait(&mut ledger);
+        }
+        MutexGuard::unlocked(&mut ledger, || {
+            changed
+                .values()
+                .for_each(|generation| report("a compaction", &shared.compact(generation, false)));
+        });
+    }
+}
+
+fn sync(shared: &Shared) {
+    while !shared.ledger.lock().is_closed {
+        // A failure poisons the log, which every later write reports.
+        _ = shared.shard.sync(shared.shard.last_lsn());
+        std::thread::sleep(SYNC_INTERVAL);
+    }
+}

@@ -1,0 +1,95 @@
+//! Merging small segments into larger ones.
+//!
+//! Segments that are near each other in time are merged, so each covers a span that the data
+//! itself sets. Late rows need no path of their own: they are a small segment like any other.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::error::Result;
+use crate::pile::Pile;
+use crate::store::Shared;
+use crate::{Generation, SegmentInfo};
+
+const MAX_ROWS: usize = 1 << 23;
+/// Background merges wait for this many segments, so that a row is rewritten only a few times.
+const MIN_INPUTS: usize = 4;
+
+/// With this many rows in all, and in each series, merging would gain next to nothing.
+const SETTLED_ROWS: usize = 1 << 19;
+const SETTLED_ROWS_PER_SERIES: usize = 256;
+
+fn merge_bytes(info: &SegmentInfo) -> usize {
+    info.flat_bytes + info.meta_bytes
+}
+
+fn is_settled(info: &SegmentInfo, max_bytes: usize) -> bool {
+    merge_bytes(info) > max_bytes / 2
+        || info.rows > MAX_ROWS / 2
+        || info.rows >= SETTLED_ROWS.max(info.series * SETTLED_ROWS_PER_SERIES)
+}
+
+/// The longest stretch of `candidates` that is worth merging. When `eager`, any two are.
+fn choose(candidates: &[&SegmentInfo], max_bytes: usize, eager: bool) -> Option<Range<usize>> {
+    let mut best: Option<Range<usize>> = None;
+    for start in 0..candidates.len() {
+        let (mut rows, mut bytes, mut largest) = (0, 0, 0);
+        for (index, info) in candidates.iter().enumerate().skip(start) {
+            (rows, bytes, largest) = (rows + info.rows, bytes + merge_bytes(info), largest.max(info.rows));
+            if rows > MAX_ROWS || bytes > max_bytes {
+                break;
+            }
+            let stretch = start..index + 1;
+            let is_worth =
+                if eager { stretch.len() > 1 } else { stretch.len() >= MIN_INPUTS && largest * 2 <= rows };
+            if is_worth && best.as_ref().is_none_or(|best| stretch.len() > best.len()) {
+                best = Some(stretch);
+            }
+        }
+    }
+    best
+}
+
+impl Shared {
+    /// Merges until nothing more is worth merging.
+    pub fn compact(&self, generation: &Arc<Generation>, eager: bool) -> Result<()> {
+        let _compacting = generation.compacting.lock();
+        let max_bytes = self.limits.compaction_bytes;
+        while !self.ledger.lock().is_closed {
+            let mut candidates = generation.state.lock().segments.to_vec();
+            candidates.retain(|segment| !is_settled(segment.info(), max_bytes));
+            let infos: Vec<_> = candidates.iter().map(|segment| segment.info()).collect();
+            let Some(stretch) = choose(&infos, max_bytes, eager) else { break };
+
+            let mut pile = Pile::default();
+            for input in &candidates[stretch.clone()] {
+                pile.push_segment(input)?;
+            }
+            self.install(generation, &pile.sort(&self.cache), &candidates[stretch], Vec::new(), |_| ())?;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::TimeRange;
+
+    #[test]
+    fn equal_flushes_leave_few_segments_and_rewrite_each_row_few_times() {
+        let info =
+            |rows| SegmentInfo { rows, series: rows, times: TimeRange::ALL, flat_bytes: rows, meta_bytes: 0 };
+        let (mut segments, mut rewritten) = (Vec::new(), 0);
+        for _ in 0..1000 {
+            segments.push(info(100));
+            while let Some(stretch) = choose(&segments.iter().collect::<Vec<_>>(), usize::MAX, false) {
+                let rows = segments[stretch.clone()].iter().map(|info| info.rows).sum();
+                rewritten += rows;
+                segments.splice(stretch, [info(rows)]);
+            }
+            assert!(segments.len() <= 12, "{} segments", segments.len());
+        }
+        assert!(rewritten <= 8 * 100_000, "{rewritten} rows rewritten");
+    }
+}

@@ -1,0 +1,98 @@
+//! A generation: one set of measurements, which a catalog entry points to.
+//!
+//! It is a key prefix and a little memory. It owns no file, thread or buffer.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use uuid::Uuid;
+
+use crate::cache::Cache;
+use crate::error::Result;
+use crate::head::{Head, Run};
+use crate::{Segment, TimeRange};
+
+pub struct Generation {
+    pub(crate) id: Uuid,
+    pub(crate) state: Mutex<State>,
+    /// Held for a whole flush, and for a whole compaction.
+    pub(crate) flushing: Mutex<()>,
+    pub(crate) compacting: Mutex<()>,
+    cache: Arc<Cache>,
+}
+
+#[derive(Default)]
+pub(crate) struct State {
+    /// Absent while there is nothing to flush.
+    pub head: Option<Box<Head>>,
+    /// Ordered by their earliest times.
+    pub segments: Arc<[Arc<Segment>]>,
+    pub is_dropped: bool,
+}
+
+impl State {
+    pub fn set_segments(&mut self, mut segments: Vec<Arc<Segment>>) {
+        segments.sort_by_key(|segment| (segment.info().times.min, segment.home().map(|home| home.name)));
+        self.segments = segments.into();
+    }
+
+    pub fn head_bytes(&self) -> usize {
+        self.head.as_ref().map_or(0, |head| head.size_bytes())
+    }
+}
+
+impl Generation {
+    pub(crate) fn new(id: Uuid, cache: Arc<Cache>) -> Generation {
+        Generation {
+            id,
+            state: Mutex::default(),
+            flushing: Mutex::new(()),
+            compacting: Mutex::new(()),
+            cache,
+        }
+    }
+
+    pub fn id(&self) -> Uuid {
+        self.id
+    }
+
+    /// Every row committed so far, unaffected by later writes, flushes, compactions and drops.
+    pub fn snapshot(&self) -> Snapshot {
+        let mut state = self.state.lock();
+        let runs = state.head.as_mut().map(|head| head.close().to_vec()).unwrap_or_default();
+        Snapshot { segments: state.segments.clone(), runs, cache: self.cache.clone() }
+    }
+
+    /// The stored segments' size, plus the memory of the rows that wait to join them.
+    pub fn size_bytes(&self) -> u64 {
+        let state = self.state.lock();
+        let stored = state.segments.iter().filter_map(|segment| segment.home()).map(|home| home.size_bytes);
+        stored.sum::<u64>() + state.head_bytes() as u64
+    }
+}
+
+#[derive(Clone)]
+pub struct Snapshot {
+    segments: Arc<[Arc<Segment>]>,
+    runs: Vec<Arc<Run>>,
+    cache: Arc<Cache>,
+}
+
+impl Snapshot {
+    pub fn rows(&self) -> usize {
+        self.segments
+            .iter()
+            .map(|segment| segment.info().rows)
+            .chain(self.runs.iter().map(|run| run.rows))
+            .sum()
+    }
+
+    /// The segments that may hold rows in `times`: stored ones first, then those of the head.
+    pub fn segments(&self, times: TimeRange) -> Result<Vec<Arc<Segment>>> {
+        let stored =
+            self.segments.iter().filter(|segment| segment.info().times.overlaps(times)).cloned().map(Ok);
+        let fresh =
+            self.runs.iter().filter(|run| run.times.overlaps(times)).map(|run| run.sorted(&self.cache));
+        stored.chain(fresh).collect()
+    }
+}

@@ -1,0 +1,213 @@
+//! Rows heaped up in any order, and the sort that makes a segment of them.
+//!
+//! A query over fresh rows, a flush and a compaction are all this one operation. Series keep
+//! the order in which they were first seen. That needs no comparison of meta values, and keeps
+//! the times and ids of short-lived series nearly ascending, which compresses well.
+
+use std::sync::Arc;
+
+use balde_value::bson::{Element, Elements, RawValue, write_framed};
+use balde_value::vector::{Buffer, ByteList, Ints, Lane, Runs, Selection, shred_values};
+use balde_value::{ByteInterner, Fields, Type, Vector, codec, with_lanes};
+
+use crate::cache::Cache;
+use crate::error::Result;
+use crate::rows::MAX_META_DEPTH;
+use crate::segment::{Pages, SERIES_PER_BLOCK};
+use crate::{Rows, Segment, Table, TimeRange};
+
+/// What sorting needs for each row beside its values: a series, a place and a time.
+const SORT_BYTES_PER_ROW: usize = 12;
+
+/// Batches under these sizes are joined once there are enough of them, because a column of a few
+/// rows is nearly all overhead.
+const SMALL_BATCH_ROWS: [usize; 2] = [32, 1024];
+const SMALL_BATCHES_TO_JOIN: usize = 32;
+
+#[derive(Clone)]
+struct Batch {
+    series: Buffer<u32>,
+    times: Ints,
+    body: Vector,
+    /// The size with every repeated value written out, which is what sorting may need.
+    flat_bytes: usize,
+}
+
+impl Batch {
+    fn join(batches: Vec<Batch>) -> Batch {
+        let series = batches.iter().map(|batch| &batch.series[..]).collect::<Vec<_>>().concat().into();
+        let times = Ints::concat(Type::Date, &batches.iter().map(|batch| &batch.times).collect::<Vec<_>>());
+        let flat_bytes = batches.iter().map(|batch| batch.flat_bytes).sum();
+        let body = Vector::concat(&batches.into_iter().map(|batch| batch.body).collect::<Vec<_>>());
+        Batch { series, times, body, flat_bytes }
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Pile {
+    metas: ByteInterner,
+    batches: Vec<Batch>,
+    rows: usize,
+    flat_bytes: usize,
+    times: TimeRange,
+}
+
+impl Pile {
+    pub fn rows(&self) -> usize {
+        self.rows
+    }
+
+    pub fn times(&self) -> TimeRange {
+        self.times
+    }
+
+    pub fn size_bytes(&self) -> usize {
+        if self.rows == 0 { 0 } else { self.flat_bytes + self.metas.size_bytes() }
+    }
+
+    fn intern(&mut self, metas: &ByteList) -> Vec<u32> {
+        metas.iter().map(|tagged| self.metas.intern_joined(&tagged[..1], &tagged[1..])).collect()
+    }
+
+    fn add(&mut self, batch: Batch) {
+        let (min, max) = batch.times.bounds(0..batch.times.len());
+        self.times = self.times.union(TimeRange { min, max });
+        self.rows += batch.times.len();
+        self.flat_bytes += batch.flat_bytes;
+        self.batches.push(batch);
+    }
+
+    /// `rows` must not be empty.
+    pub fn push(&mut self, rows: Rows) {
+        let series = rows.series.gather(&self.intern(&rows.metas)).into();
+        let flat_bytes = rows.body.size_bytes() + rows.len() * SORT_BYTES_PER_ROW;
+        self.add(Batch { series, times: rows.times, body: rows.body, flat_bytes });
+        for small in SMALL_BATCH_ROWS {
+            let Some(start) = self.batches.len().checked_sub(SMALL_BATCHES_TO_JOIN) else { break };
+            if self.batches[start..].iter().all(|batch| batch.times.len() < small) {
+                let mut joined = Batch::join(self.batches.split_off(start));
+                self.flat_bytes -= joined.flat_bytes;
+                joined.flat_bytes = joined.body.size_bytes() + joined.times.len() * SORT_BYTES_PER_ROW;
+                self.flat_bytes += joined.flat_bytes;
+                self.batches.push(joined);
+            }
+        }
+    }
+
+    pub fn push_pile(&mut self, other: &Pile) {
+        let ids = self.intern(other.metas.entries());
+        for batch in &other.batches {
+            self.add(Batch {
+                series: Selection::Indices(&batch.series).gather(&ids).into(),
+                ..batch.clone()
+            });
+        }
+    }
+
+    pub fn push_segment(&mut self, segment: &Segment) -> Result<()> {
+        let layout = segment.layout()?;
+        let mut ids = Vec::with_capacity(layout.series_ends.len());
+        for (block, ends) in layout.series_ends.chunks(SERIES_PER_BLOCK).enumerate() {
+            ids.extend(self.intern(
+                &segment.read(Table::Metas, block, &Selection::Range(0..ends.len()), &Fields::All)?.pack(),
+            ));
+        }
+        let series: Buffer<u32> = Runs::expand_by(&layout.series_ends, &ids).into();
+        for block in 0..layout.block_times.len() {
+            let rows = layout.rows_of_block(block);
+            self.add(Batch {
+                times: segment.times(block)?,
+                body: segment.read(Table::Body, block, &Selection::Range(0..rows.len()), &Fields::All)?,
+                flat_bytes: segment.info().flat_bytes * rows.len() / segment.info().rows,
+                series: series.slice(rows),
+            });
+        }
+        Ok(())
+    }
+
+    /// Sorts by series and then time. Rows that tie keep their order. The pile must not be empty.
+    pub fn sort(self, cache: &Arc<Cache>) -> Segment {
+        const CHECKED: &str = "meta values are checked before they reach a pile";
+        let (metas, ids) = normalize(self.metas.into_entries()).expect(CHECKED);
+        let Batch { mut series, times, body, flat_bytes } = Batch::join(self.batches);
+        if let Some(ids) = ids {
+            series = Selection::Indices(&series).gather(&ids).into();
+        }
+
+        let mut ends = vec![0u32; metas.len()];
+        series.iter().for_each(|&id| ends[id as usize] += 1);
+        let mut start = 0;
+        for slot in &mut ends {
+            start += std::mem::replace(slot, start);
+        }
+        let mut order = vec![0; series.len()];
+        for (row, &id) in series.iter().enumerate() {
+            order[ends[id as usize] as usize] = row as u32;
+            ends[id as usize] += 1;
+        }
+        drop(series);
+        with_lanes!(&times.lanes, lanes => sort_each_series(&mut order, &ends, lanes));
+
+        let mut pages = Pages::new(ends, flat_bytes, metas.size_bytes());
+        let metas = shred_values(
+            metas.iter().map(|tagged| RawValue::from_tagged(tagged).expect(CHECKED)),
+            MAX_META_DEPTH,
+        );
+        pages.add_metas(&metas.expect(CHECKED));
+        for rows in order.chunks(pages.block_rows()) {
+            pages.add_block(&times.select(&Selection::Indices(rows)), &body.take(rows));
+        }
+        Segment::in_memory(pages, cache.clone())
+    }
+}
+
+fn sort_each_series<L: Lane>(order: &mut [u32], ends: &[u32], times: &[L]) {
+    for rows in Runs::ranges(ends) {
+        // A stable sort is linear on rows that arrived in order, or nearly.
+        order[rows].sort_by_key(|&row| times[row as usize]);
+    }
+}
+
+/// Sorts the keys of each meta value. Values may then turn out equal, in which case each old
+/// index's new one is returned as well.
+fn normalize(metas: ByteList) -> codec::Result<(ByteList, Option<Vec<u32>>)> {
+    let mut distinct = ByteInterner::default();
+    let (mut ids, mut sorted, mut scratch) = (Vec::with_capacity(metas.len()), Vec::new(), Vec::new());
+    for tagged in metas.iter() {
+        sorted.clear();
+        write_sorted(RawValue::from_tagged(tagged)?, &mut sorted, &mut scratch)?;
+        ids.push(distinct.intern_joined(&tagged[..1], &sorted));
+    }
+    let has_merged = distinct.entries().len() < metas.len();
+    Ok((distinct.into_entries(), has_merged.then_some(ids)))
+}
+
+fn write_sorted<'a>(
+    value: RawValue<'a>,
+    out: &mut Vec<u8>,
+    scratch: &mut Vec<Element<'a>>,
+) -> codec::Result<()> {
+    if !matches!(value.ty, Type::Document | Type::Array) {
+        out.extend_from_slice(value.bytes);
+        return Ok(());
+    }
+    let start = scratch.len();
+    for element in Elements::new(value.bytes)? {
+        scratch.push(element?);
+    }
+    if value.ty == Type::Document {
+        scratch[start..].sort_by_key(|element| element.name);
+    }
+    let mut result = Ok(());
+    write_framed(out, |out| {
+        result = (start..scratch.len()).try_for_each(|index| {
+            let Element { name, value } = scratch[index];
+            out.push(value.ty as u8);
+            out.extend_from_slice(name);
+            out.push(0);
+            write_sorted(value, out, scratch)
+        });
+    });
+    scratch.truncate(start);
+    result
+}

@@ -1,0 +1,175 @@
+//! One shard's durable state: a log, and a key-value store that commits through it.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use balde_value::codec::Reader;
+use parking_lot::Mutex;
+
+use crate::disk::Disk;
+use crate::error::{Error, Result};
+use crate::kv::Kv;
+use crate::log::{Entry, Log};
+use crate::record::{self, Parsed};
+use crate::{Change, Clock, Destination, Limits, Lsn, Record, Rows};
+
+/// Only what an object store's log and key-value store could also offer.
+pub trait ShardStore: Send + Sync {
+    /// Commits a record, all of it or none. It is durable once [`ShardStore::sync`] covers it.
+    fn append(&self, record: Record) -> Result<Lsn>;
+    fn sync(&self, lsn: Lsn) -> Result<()>;
+    fn last_lsn(&self) -> Lsn;
+
+    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>>;
+    /// Visits the entries whose keys start with `prefix`, in order.
+    fn scan(&self, prefix: &[u8], visit: &mut dyn FnMut(&[u8], &[u8]) -> Result<()>) -> Result<()>;
+
+    /// Visits, in order, the logged inserts that `wanted` asks for.
+    fn replay(
+        &self,
+        wanted: &dyn Fn(Lsn, &Destination) -> bool,
+        visit: &mut dyn FnMut(Lsn, &Destination, Rows),
+    ) -> Result<()>;
+    /// The position before which rows should be flushed, to keep the log within its limit.
+    fn overdue_lsn(&self) -> Lsn;
+    /// Says that rows before `lsn` will not be replayed again. With `now`, their space is given
+    /// back at once, and otherwise when that is worth its cost.
+    fn trim(&self, lsn: Lsn, now: bool) -> Result<()>;
+
+    fn commit(&self, changes: Vec<Change>) -> Result<()> {
+        self.sync(self.append(Record::new(changes))?)
+    }
+}
+
+/// Holds the last position that the tree's files cover, and the first that the log must have.
+const CHECKPOINT_KEY: &[u8] = b"!checkpoint";
+
+pub struct LocalShardStore {
+    log: Log,
+    kv: Kv,
+    limits: Limits,
+    /// Keeps the tree's changes in the order of the log.
+    appending: Mutex<()>,
+    /// The first position that may still be replayed.
+    log_start: Mutex<Lsn>,
+}
+
+fn parse<'a>(entry: &Entry<'a>) -> Result<Parsed<'a>> {
+    record::parse(entry.payload).map_err(|error| Error::corrupt(entry.file, entry.offset, error))
+}
+
+impl LocalShardStore {
+    pub fn open(
+        disk: Arc<dyn Disk>,
+        clock: Arc<dyn Clock>,
+        dir: &Path,
+        limits: Limits,
+    ) -> Result<LocalShardStore> {
+        let (kv_dir, log_dir): (PathBuf, PathBuf) = (dir.join("kv"), dir.join("log"));
+        let kv = Kv::open(kv_dir.clone(), limits.kv_bytes)?;
+        let (applied_lsn, log_start) = match kv.get(CHECKPOINT_KEY)? {
+            None => (0, 1),
+            Some(bytes) => {
+                let mut reader = Reader(&bytes);
+                reader
+                    .u64()
+                    .and_then(|applied| Ok((applied, reader.u64()?)))
+                    .map_err(|e| Error::corrupt(kv_dir, 0, e))?
+            }
+        };
+        let mut redo = |entry: Entry| {
+            if entry.lsn > applied_lsn {
+                kv.apply(entry.lsn, &parse(&entry)?.changes);
+            }
+            Ok(())
+        };
+        let log = Log::open(disk, clock, log_dir.clone(), limits.log_file_bytes, &mut redo)?;
+        let (first_lsn, last_lsn) = (log.files()[0].0, log.last_lsn());
+        if first_lsn > log_start || last_lsn < applied_lsn {
+            let reason =
+                format!("it holds records {first_lsn} to {last_lsn}, not {log_start} to {applied_lsn}");
+            return Err(Error::corrupt(log_dir, 0, reason));
+        }
+        Ok(LocalShardStore { log, kv, limits, appending: Mutex::new(()), log_start: Mutex::new(log_start) })
+    }
+
+    /// Writes the tree's changes to its own files, so that the log is not needed for them.
+    fn checkpoint(&self, log_start: Lsn) -> Result<()> {
+        let appending = self.appending.lock();
+        let applied_lsn = self.log.last_lsn();
+        let value = [applied_lsn, log_start].map(u64::to_le_bytes).concat();
+        self.kv.apply(applied_lsn, &[Change::Put(CHECKPOINT_KEY.to_vec(), value)]);
+        self.kv.seal();
+        drop(appending);
+        // The tree must never hold a change that the log could still lose.
+        self.log.sync(applied_lsn)?;
+        self.kv.flush_sealed()
+    }
+}
+
+impl ShardStore for LocalShardStore {
+    fn append(&self, mut record: Record) -> Result<Lsn> {
+        let _appending = self.appending.lock();
+        let lsn = self.log.append(&mut record.frame)?;
+        self.kv.apply(lsn, &record.changes);
+        Ok(lsn)
+    }
+
+    fn sync(&self, lsn: Lsn) -> Result<()> {
+        self.log.sync(lsn)
+    }
+
+    fn last_lsn(&self) -> Lsn {
+        self.log.last_lsn()
+    }
+
+    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
+        self.kv.get(key)
+    }
+
+    fn scan(&self, prefix: &[u8], visit: &mut dyn FnMut(&[u8], &[u8]) -> Result<()>) -> Result<()> {
+        self.kv.scan(prefix, visit)
+    }
+
+    fn replay(
+        &self,
+        wanted: &dyn Fn(Lsn, &Destination) -> bool,
+        visit: &mut dyn FnMut(Lsn, &Destination, Rows),
+    ) -> Result<()> {
+        self.log.replay(*self.log_start.lock(), &mut |entry| {
+            if let Some((destination, mut reader)) = parse(&entry)?.insert
+                && wanted(entry.lsn, &destination)
+            {
+                let rows = Rows::read(&mut reader)
+                    .map_err(|error| Error::corrupt(entry.file, entry.offset, error))?;
+                visit(entry.lsn, &destination, rows);
+            }
+            Ok(())
+        })
+    }
+
+    fn overdue_lsn(&self) -> Lsn {
+        let mut newer_bytes = 0;
+        for (first_lsn, bytes) in self.log.files().into_iter().rev() {
+            newer_bytes += bytes;
+            if newer_bytes >= self.limits.log_bytes {
+                return first_lsn;
+            }
+        }
+        0
+    }
+
+    fn trim(&self, lsn: Lsn, now: bool) -> Result<()> {
+        let mut log_start = self.log_start.lock();
+        if now {
+            self.log.close_file()?;
+        }
+        let frees_a_file = self.log.files().get(1).is_some_and(|&(second_start, _)| second_start <= lsn);
+        if frees_a_file || self.kv.unflushed_bytes() > self.limits.kv_bytes {
+            *log_start = lsn.max(*log_start);
+            self.checkpoint(*log_start)?;
+            self.log.trim(*log_start)?;
+        }
+        Ok(())
+    }
+}

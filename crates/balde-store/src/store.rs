@@ -1,0 +1,291 @@
+//! The store: all generations, the commit that puts rows in them, and recovery.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Weak};
+
+use hashbrown::{HashMap, HashSet};
+use parking_lot::{Condvar, Mutex};
+use uuid::Uuid;
+
+use crate::background::Workers;
+use crate::cache::Cache;
+use crate::error::{Error, Result};
+use crate::generation::State;
+use crate::segment::Home;
+use crate::{Blobs, Change, Destination, Generation, Lsn, Record, Rows, Segment, ShardStore, manifest};
+
+/// How much the store may hold, and so when it flushes, merges and trims.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// Writers wait when all heads together reach this. Flushing starts at half of it.
+    pub head_bytes: usize,
+    /// A head with this many rows is flushed.
+    pub flush_rows: usize,
+    /// The most that one compaction reads, measured decoded.
+    pub compaction_bytes: usize,
+    pub cache_bytes: usize,
+    /// For the key-value store's cache, and again for its unflushed changes.
+    pub kv_bytes: usize,
+    pub log_bytes: u64,
+    pub log_file_bytes: u64,
+}
+
+impl Limits {
+    /// The store's part of a server's memory. A flush or a compaction takes about three times
+    /// what it reads, and a quarter of the whole is left for queries and messages.
+    pub fn for_memory(bytes: usize) -> Limits {
+        const MIB: usize = 1 << 20;
+        Limits {
+            head_bytes: (bytes / 12).min(160 * MIB),
+            flush_rows: 1 << 20,
+            compaction_bytes: (bytes / 24).min(256 * MIB),
+            cache_bytes: (bytes.saturating_sub(96 * MIB) / 3).max(8 * MIB),
+            kv_bytes: (bytes / 64).min(64 * MIB),
+            log_bytes: 512 << 20,
+            log_file_bytes: 32 << 20,
+        }
+    }
+}
+
+pub struct Store {
+    pub(crate) shared: Arc<Shared>,
+    workers: Mutex<Option<Workers>>,
+}
+
+pub(crate) struct Shared {
+    pub shard: Arc<dyn ShardStore>,
+    pub blobs: Arc<dyn Blobs>,
+    pub cache: Arc<Cache>,
+    pub limits: Limits,
+    /// Held from an append until its effect is in memory, so that the two have one order.
+    /// Taken before any generation's state.
+    pub ledger: Mutex<Ledger>,
+    pub head_shrank: Condvar,
+    pub flush_due: Condvar,
+    pub compaction_due: Condvar,
+}
+
+#[derive(Default)]
+pub(crate) struct Ledger {
+    /// The generations that have a head.
+    pub unflushed: HashMap<Uuid, Arc<Generation>>,
+    pub head_bytes: usize,
+    /// The generations that gained a segment since compaction last looked.
+    pub to_compact: HashMap<Uuid, Arc<Generation>>,
+    /// Segments that are no longer listed. They are deleted once no snapshot holds them.
+    pub retired: Vec<Arc<Segment>>,
+    /// New segments whose pages were cached as they were written, oldest first, with their size.
+    pub warmed: VecDeque<(Weak<Segment>, usize)>,
+    /// Why the last flush failed. Writers get this instead of waiting for room.
+    pub flush_error: Option<Error>,
+    pub is_closed: bool,
+}
+
+impl Ledger {
+    /// Changes a generation's state and keeps the account of heads in step.
+    pub fn update(&mut self, generation: &Arc<Generation>, change: impl FnOnce(&mut State)) {
+        let mut state = generation.state.lock();
+        let (had_head, bytes_before) = (state.head.is_some(), state.head_bytes());
+        change(&mut state);
+        state.head.take_if(|head| head.oldest_lsn().is_none());
+        self.head_bytes = self.head_bytes + state.head_bytes() - bytes_before;
+        match (had_head, state.head.is_some()) {
+            (false, true) => _ = self.unflushed.insert(generation.id, generation.clone()),
+            (true, false) => _ = self.unflushed.remove(&generation.id),
+            _ => {}
+        }
+    }
+}
+
+impl Store {
+    /// Recovers the generations in `live`, which are returned in the same order, and deletes what
+    /// any other has left behind.
+    pub fn open(
+        shard: Arc<dyn ShardStore>,
+        blobs: Arc<dyn Blobs>,
+        limits: Limits,
+        live: &[Uuid],
+    ) -> Result<(Store, Vec<Arc<Generation>>)> {
+        let shared = Arc::new(Shared {
+            shard,
+            blobs,
+            cache: Arc::new(Cache::new(limits.cache_bytes)),
+            limits,
+            ledger: Mutex::default(),
+            head_shrank: Condvar::new(),
+            flush_due: Condvar::new(),
+            compaction_due: Condvar::new(),
+        });
+        let generations: Vec<_> =
+            live.iter().map(|&id| Arc::new(Generation::new(id, shared.cache.clone()))).collect();
+        shared.recover(&generations)?;
+        Ok((Store { workers: Mutex::new(Some(Workers::start(&shared))), shared }, generations))
+    }
+
+    /// An empty generation. Nothing is stored for it until rows are.
+    pub fn new_generation(&self) -> Arc<Generation> {
+        Arc::new(Generation::new(Uuid::new_v4(), self.shared.cache.clone()))
+    }
+
+    /// Commits `rows`, which must not be empty, together with `changes`. They are visible at
+    /// once, and durable after [`ShardStore::sync`]. Waits while flushing is behind.
+    pub fn insert(
+        &self,
+        generation: &Arc<Generation>,
+        destination: &Destination,
+        rows: Rows,
+        changes: Vec<Change>,
+    ) -> Result<Lsn> {
+        let shared = &self.shared;
+        let record = Record::with_rows(changes, Some((destination, &rows)));
+        let mut ledger = shared.ledger.lock();
+        while ledger.head_bytes >= shared.limits.head_bytes && !ledger.is_closed {
+            ledger.flush_error.clone().map_or(Ok(()), Err)?;
+            shared.flush_due.notify_one();
+            shared.head_shrank.wait(&mut ledger);
+        }
+        if ledger.is_closed {
+            return Err(Error::Closed);
+        }
+        if generation.state.lock().is_dropped {
+            return Err(Error::Dropped);
+        }
+        let lsn = shared.shard.append(record)?;
+        let mut head_rows = 0;
+        ledger.update(generation, |state| {
+            let head = state.head.get_or_insert_default();
+            head.push(lsn, rows);
+            head_rows = head.rows();
+        });
+        if head_rows >= shared.limits.flush_rows || ledger.head_bytes >= shared.limits.head_bytes / 2 {
+            shared.flush_due.notify_one();
+        }
+        Ok(lsn)
+    }
+
+    /// Deletes a generation that no catalog entry points to any more.
+    pub fn drop_generation(&self, generation: &Arc<Generation>) -> Result<()> {
+        let mut ledger = self.shared.ledger.lock();
+        let mut segments = Arc::default();
+        ledger.update(generation, |state| {
+            segments = std::mem::replace(state, State { is_dropped: true, ..State::default() }).segments;
+        });
+        self.shared.head_shrank.notify_all();
+        let names = segments.iter().filter_map(|segment| segment.home()).map(|home| home.name);
+        let keys = names.map(|name| manifest::segment_key(generation.id, name));
+        let keys = keys.chain([manifest::flushed_key(generation.id)]);
+        self.shared.shard.append(Record::new(keys.map(Change::Delete).collect()))?;
+        ledger.retired.extend(segments.iter().cloned());
+        Ok(())
+    }
+
+    /// Writes the generation's head to a segment now.
+    pub fn flush(&self, generation: &Arc<Generation>) -> Result<()> {
+        self.shared.flush(generation)
+    }
+
+    /// Flushes the generation, merges whichever of its segments gain by it, and gives back the
+    /// space of the old ones and of the log.
+    pub fn compact(&self, generation: &Arc<Generation>) -> Result<()> {
+        self.shared.flush(generation)?;
+        self.shared.compact(generation, true)?;
+        self.shared.sweep()?;
+        self.shared.trim_log(true)
+    }
+
+    /// Refuses further writes and flushes everything, so that the next start has no log to read.
+    pub fn close(&self) -> Result<()> {
+        if !self.stop() {
+            return Ok(());
+        }
+        let unflushed: Vec<_> = self.shared.ledger.lock().unflushed.values().cloned().collect();
+        for generation in unflushed {
+            while generation.state.lock().head.is_some() {
+                self.shared.flush(&generation)?;
+            }
+        }
+        self.shared.sweep()?;
+        self.shared.trim_log(true)
+    }
+
+    /// Stops writes and background work. Returns whether they were still running.
+    fn stop(&self) -> bool {
+        self.shared.ledger.lock().is_closed = true;
+        for waiting in [&self.shared.head_shrank, &self.shared.flush_due, &self.shared.compaction_due] {
+            waiting.notify_all();
+        }
+        self.workers.lock().take().map(Workers::join).is_some()
+    }
+}
+
+impl Drop for Store {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+impl Shared {
+    pub fn home(&self, name: Uuid, size_bytes: u64, is_inline: bool) -> Home {
+        Home { name, size_bytes, is_inline, shard: self.shard.clone(), blobs: self.blobs.clone() }
+    }
+
+    fn recover(&self, generations: &[Arc<Generation>]) -> Result<()> {
+        let live: HashMap<Uuid, &Arc<Generation>> = generations.iter().map(|live| (live.id, live)).collect();
+        let mut garbage = Vec::new();
+        let mut flushed_lsns = HashMap::new();
+        self.shard.scan(manifest::FLUSHED_PREFIX, &mut |key, value| {
+            match manifest::name_in_key(key, 0)? {
+                id if live.contains_key(&id) => {
+                    _ = flushed_lsns.insert(id, manifest::parse_flushed(key, value)?)
+                }
+                _ => garbage.push(Change::Delete(key.to_vec())),
+            }
+            Ok(())
+        })?;
+
+        let mut segments: HashMap<Uuid, Vec<Arc<Segment>>> = HashMap::new();
+        let mut listed = HashSet::new();
+        self.shard.scan(manifest::SEGMENT_PREFIX, &mut |key, value| {
+            let (id, name) = (manifest::name_in_key(key, 0)?, manifest::name_in_key(key, 1)?);
+            if !live.contains_key(&id) {
+                garbage.push(Change::Delete(key.to_vec()));
+                return Ok(());
+            }
+            let (info, size_bytes, is_inline) = manifest::parse_segment(key, value)?;
+            let segment = Segment::stored(info, self.home(name, size_bytes, is_inline), self.cache.clone());
+            segments.entry(id).or_default().push(Arc::new(segment));
+            listed.insert(name);
+            Ok(())
+        })?;
+        self.shard.scan(manifest::INLINE_PREFIX, &mut |key, _| {
+            if !listed.contains(&manifest::name_in_key(key, 0)?) {
+                garbage.push(Change::Delete(key.to_vec()));
+            }
+            Ok(())
+        })?;
+
+        let mut ledger = self.ledger.lock();
+        for (id, segments) in segments {
+            if segments.len() > 1 {
+                ledger.to_compact.insert(id, live[&id].clone());
+            }
+            live[&id].state.lock().set_segments(segments);
+        }
+        let is_unflushed = |lsn, to: &Destination| {
+            live.contains_key(&to.generation)
+                && flushed_lsns.get(&to.generation).is_none_or(|&flushed| lsn > flushed)
+        };
+        self.shard.replay(&is_unflushed, &mut |lsn, to, rows| {
+            ledger.update(live[&to.generation], |state| state.head.get_or_insert_default().push(lsn, rows));
+        })?;
+
+        if !garbage.is_empty() {
+            self.shard.commit(garbage)?;
+        }
+        self.blobs
+            .list()?
+            .into_iter()
+            .filter(|name| !listed.contains(name))
+            .try_for_each(|name| self.blobs.delete(name))
+    }
+}
