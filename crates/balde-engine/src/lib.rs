@@ -1,0 +1,63 @@
+//! balde as a library: a [`Database`] of collections that can be written and queried.
+//!
+//! ```
+//! use balde_engine::{Config, Database, Insert, Namespace};
+//! use balde_query::{Find, Parser};
+//! use balde_value::{Value, doc};
+//!
+//! let folder = tempfile::tempdir()?;
+//! let database = Database::open(folder.path(), Config::for_memory(256 << 20))?;
+//! let name = Namespace::new("home", "readings")?;
+//! database.create(&name, &doc! {"timeseries": doc! {"timeField": "at"}})?;
+//!
+//! let reading = doc! {"at": Value::Date(0), "celsius": 21.5}.to_bytes();
+//! database.insert(&name, &Insert::of(&[&reading]))?;
+//!
+//! let context = std::sync::Arc::new(database.context());
+//! let pipeline = Parser::new(context.clone()).find(&Find::default())?;
+//! let batch = pipeline.open(&*database.source(&name), &context)?.next()?;
+//! assert_eq!(batch.unwrap().field("celsius").get(0), 21.5.into());
+//! database.close()?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod catalog;
+mod database;
+mod indexes;
+mod insert;
+mod namespace;
+mod retry;
+mod scan;
+mod time_series;
+
+use balde_query::{Code, Error};
+
+pub use self::catalog::Entry;
+pub use self::database::{Collection, Config, Database};
+pub use self::insert::{Insert, WriteOutcome};
+pub use self::namespace::Namespace;
+pub use self::retry::Attempt;
+pub use self::time_series::TimeSeries;
+
+/// Gives storage errors the codes that clients know.
+trait Stored<T> {
+    fn stored(self) -> balde_query::Result<T>;
+}
+
+impl<T> Stored<T> for balde_store::Result<T> {
+    #[inline]
+    fn stored(self) -> balde_query::Result<T> {
+        use balde_store::Error::*;
+        self.map_err(|error| {
+            let code = match error {
+                Io { kind: std::io::ErrorKind::StorageFull, .. } => Code::OUT_OF_DISK_SPACE,
+                Io { .. } | Poisoned(_) => Code::OPERATION_FAILED,
+                Corrupt { .. } => Code::DATA_CORRUPTION,
+                Refused(_) => Code::ILLEGAL_OPERATION,
+                Dropped => Code::NAMESPACE_NOT_FOUND,
+                Closed => Code::SHUTDOWN_IN_PROGRESS,
+            };
+            Error::new(code, error.to_string())
+        })
+    }
+}

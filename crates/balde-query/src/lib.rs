@@ -1,0 +1,30 @@
+//! MongoDB's query language: parsing, optimising, and executing over batches from a [`Source`].
+//!
+//! A batch of documents is one [`Vector`](balde_value::Vector). Each operator's meaning is
+//! written once, over values. Typed kernels apply it in tight loops where a vector's form allows,
+//! and decline whatever they cannot do exactly.
+
+mod context;
+mod datetime;
+mod error;
+mod exec;
+mod expr;
+pub mod filter;
+mod group;
+mod numbers;
+mod options;
+mod parser;
+mod pipeline;
+mod projection;
+mod sort;
+mod source;
+mod stages;
+
+pub use context::{Context, MemoryPool, ScanCounts};
+pub use error::{Code, Error, Result};
+pub use exec::{STACK_BYTES, Stream};
+pub use filter::Filter;
+pub use options::Options;
+pub use parser::Parser;
+pub use pipeline::{Find, Pipeline};
+pub use source::{Batches, Direction, Outline, Piece, Scan, ScanRequest, SeriesFields, Source};

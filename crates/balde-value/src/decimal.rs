@@ -139,6 +139,11 @@ impl Decimal {
         bid::bid128_quantize(self.bid(), unit.bid(), rounding as u32, &mut 0).into()
     }
 
+    /// Like [`Decimal::quantize`], but a number that it cannot change is kept as it is.
+    pub fn quantize_or_keep(self, exponent: i32, rounding: Rounding) -> Decimal {
+        Some(self.quantize(exponent, rounding)).filter(|rounded| !rounded.is_nan()).unwrap_or(self)
+    }
+
     pub fn round_to_integer(self, rounding: Rounding) -> Decimal {
         bid::bid128_nearbyint(self.bid(), rounding as u32, &mut 0).into()
     }

@@ -110,6 +110,11 @@ impl Value {
         }
     }
 
+    pub fn uuid(bytes: [u8; 16]) -> Value {
+        const UUID_SUBTYPE: u8 = 4;
+        Value::Binary(UUID_SUBTYPE, bytes.into())
+    }
+
     /// An int32 if the number fits one, or else an int64.
     #[inline]
     pub fn narrowest(number: i64) -> Value {

@@ -230,7 +230,9 @@ impl Segment {
         let mut column = Table::Body as u32;
         for name in path {
             let Vector::Docs(docs) = &*self.page(column, block)? else { return Ok(None) };
-            let Some(values) = docs.get(name) else { return Ok(Some(Summary::missing(docs.len()))) };
+            let Some(values) = docs.get(name) else {
+                return Ok(Some(Summary::constant(&Value::Missing, docs.len())));
+            };
             let Some(child) = column_of(values) else { return Ok(None) };
             column = child;
         }

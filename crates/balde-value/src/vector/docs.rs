@@ -196,6 +196,23 @@ impl Docs {
 }
 
 impl Vector {
+    /// Turns runs or a dictionary of documents into documents whose fields are runs or
+    /// dictionaries, so that fields can be set without copying the others. Else it flattens.
+    pub fn expose_fields(&self) -> Vector {
+        let spread = |inner: &Vector, wrap: &dyn Fn(Vector) -> Vector| match inner {
+            Vector::Docs(docs) if docs.orders.is_none() => {
+                let fields = docs.fields.iter().map(|(name, values)| (name.clone(), wrap(values.clone())));
+                Vector::Docs(Docs::new(self.len(), fields.collect::<Vec<_>>()))
+            }
+            _ => self.flatten(),
+        };
+        match self {
+            Vector::Runs(runs) => spread(&runs.values, &|values| Vector::runs(runs.ends.clone(), values)),
+            Vector::Dict(dict) => spread(&dict.entries, &|entries| Vector::dict(dict.codes.clone(), entries)),
+            _ => self.flatten(),
+        }
+    }
+
     /// The selected rows, leaving out whichever unneeded fields are cheap to leave out.
     pub fn select_fields(&self, selection: &Selection, needed: &Fields) -> Vector {
         match (self, needed) {

@@ -55,22 +55,47 @@ impl Runs {
         per_row
     }
 
-    /// The run of each row.
-    pub fn codes(&self) -> Vec<u32> {
-        Runs::codes_by(&self.ends)
+    /// The ends of the longest runs that lie within one run of each of `all_ends`.
+    pub fn common_ends(all_ends: &[&[u32]]) -> Vec<u32> {
+        let mut ends = all_ends.concat();
+        // A stable sort merges the sorted stretches that it finds.
+        ends.sort();
+        ends.dedup();
+        ends
     }
 
-    pub fn codes_by(ends: &[u32]) -> Vec<u32> {
-        let Some((&len, starts)) = ends.split_last() else { return Vec::new() };
-        // Marks and a running total take no branch per run, which matters when runs are short.
-        let mut codes = vec![0; len as usize];
-        starts.iter().for_each(|&start| codes[start as usize] = 1);
+    /// For each of the `finer` runs, the one among `ends` that holds it.
+    pub fn containing(ends: &[u32], finer: &[u32]) -> Vec<u32> {
         let mut run = 0;
-        for code in &mut codes {
-            run += *code;
-            *code = run;
+        finer
+            .iter()
+            .map(|&end| {
+                run += usize::from(ends[run] < end);
+                run as u32
+            })
+            .collect()
+    }
+
+    /// The run of each row.
+    pub fn codes(&self) -> Vec<u32> {
+        Runs::expand_ids(&self.ends, &(0..self.ends.len() as u32).collect::<Vec<_>>())
+    }
+
+    /// [`Runs::expand_by`] for small numbers, quick even when runs are short.
+    pub fn expand_ids(ends: &[u32], per_run: &[u32]) -> Vec<u32> {
+        // Each run writes this many at once, and the next overwrites what was too much. That
+        // takes no branch that depends on a short run's length.
+        const STRIDE: usize = 8;
+        let len = ends.last().map_or(0, |&end| end as usize);
+        let mut per_row = vec![0; len + STRIDE];
+        for (rows, &id) in Runs::ranges(ends).zip(per_run) {
+            per_row[rows.start..][..STRIDE].fill(id);
+            if rows.len() > STRIDE {
+                per_row[rows].fill(id);
+            }
         }
-        codes
+        per_row.truncate(len);
+        per_row
     }
 }
 

@@ -18,7 +18,17 @@ fn widen(range: &Range<u32>) -> Range<usize> {
     range.start as usize..range.end as usize
 }
 
-impl Selection<'_> {
+impl<'a> Selection<'a> {
+    /// Rows that strictly ascend, which are often one range.
+    pub fn ascending(rows: &'a [u32]) -> Selection<'a> {
+        match (rows.first(), rows.last()) {
+            (Some(&first), Some(&last)) if (last - first) as usize + 1 == rows.len() => {
+                Selection::Range(first as usize..last as usize + 1)
+            }
+            _ => Selection::Indices(rows),
+        }
+    }
+
     pub fn len(&self) -> usize {
         match self {
             Selection::Range(rows) => rows.len(),
@@ -157,14 +167,9 @@ impl Vector {
         self.select(&Selection::Indices(rows))
     }
 
-    /// [`Vector::take`] for rows that strictly ascend, which are often one range.
+    /// [`Vector::take`] for rows that strictly ascend.
     pub fn take_ascending(&self, rows: &[u32]) -> Vector {
-        match (rows.first(), rows.last()) {
-            (Some(&first), Some(&last)) if (last - first) as usize + 1 == rows.len() => {
-                self.slice(first as usize..last as usize + 1)
-            }
-            _ => self.take(rows),
-        }
+        self.select(&Selection::ascending(rows))
     }
 
     pub fn filter(&self, rows: &Bitmap) -> Vector {

@@ -28,7 +28,8 @@ pub enum Sum {
     Double(DoubleSum),
 }
 
-/// The least and the greatest of `doubles`, which must not be empty, in BSON's order.
+/// The least and the greatest of `doubles`, which must not be empty, in BSON's order. Of the
+/// two zeros, the first counts.
 #[inline]
 pub fn double_bounds(doubles: &[f64]) -> (f64, f64) {
     const LANES: usize = 16;
@@ -51,10 +52,12 @@ pub fn double_bounds(doubles: &[f64]) -> (f64, f64) {
         (lows, highs, has_nan)
     });
     if has_nan {
-        doubles.iter().fold(start, widen)
-    } else {
-        lows.iter().chain(&highs).chain(rest).fold(start, widen)
+        return doubles.iter().fold(start, widen);
     }
+    let (min, max) = lows.iter().chain(&highs).chain(rest).fold(start, widen);
+    let first_equal = |bound: f64| doubles.iter().copied().find(|&double| double == bound).unwrap_or(bound);
+    let exactly = |bound: f64| if bound == 0.0 { first_equal(bound) } else { bound };
+    (exactly(min), exactly(max))
 }
 
 impl TypeSummary {
@@ -99,8 +102,20 @@ impl Summary {
         }
     }
 
-    pub fn missing(count: usize) -> Summary {
-        Summary::of(&Vector::missing(count)).unwrap_or_default()
+    /// The summary of `count` rows that all hold `value`.
+    pub fn constant(value: &Value, count: usize) -> Summary {
+        let sum = match *value {
+            Value::Int32(int) => Sum::Int(i128::from(int) * count as i128),
+            Value::Int64(int) => Sum::Int(i128::from(int) * count as i128),
+            Value::Double(double) => Sum::Double(DoubleSum::of(&vec![double; count])),
+            _ => Sum::Unknown,
+        };
+        Summary(vec![TypeSummary {
+            ty: value.ty(),
+            count,
+            bounds: Some((value.clone(), value.clone())),
+            sum,
+        }])
     }
 
     pub fn write(&self, out: &mut Vec<u8>) {

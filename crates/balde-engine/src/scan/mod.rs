@@ -1,0 +1,146 @@
+//! Scanning a time series.
+//!
+//! The filter is taken apart. What depends only on the meta field is tested once per series,
+//! bounds on time are searched for within each series, and only the rest is tested row by row,
+//! in the blocks whose statistics leave it open.
+
+mod ends;
+mod piece;
+mod postings;
+mod series;
+mod slices;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use balde_query::{Context, Direction, Filter, Piece, Result, Scan, ScanRequest, SeriesFields, Source};
+use balde_store::{Segment, Snapshot, TimeRange};
+use balde_value::Fields;
+
+use self::series::Matched;
+use self::slices::Slices;
+use crate::Stored;
+
+pub struct SeriesSource {
+    pub snapshot: Snapshot,
+    pub fields: SeriesFields,
+}
+
+/// What all pieces of one scan share.
+struct Plan {
+    names: SeriesFields,
+    series_filter: Filter,
+    times: TimeRange,
+    row_filter: Filter,
+    row_filter_fields: Fields,
+    fields: Fields,
+    per_series: Option<(Direction, usize)>,
+    context: Arc<Context>,
+}
+
+impl Plan {
+    fn new(request: ScanRequest, names: &SeriesFields, context: &Arc<Context>) -> Plan {
+        let (mut on_series, mut on_rows, mut times) = (Vec::new(), Vec::new(), TimeRange::ALL);
+        for conjunct in request.filter.into_conjuncts() {
+            if let Some(meta) = &names.meta {
+                on_series.push(conjunct.implied_for(meta));
+                if conjunct.depends_only_on(meta) {
+                    continue;
+                }
+            }
+            let (min, max, is_exact) = conjunct.time_bounds(&names.time);
+            times = times.intersection(TimeRange { min, max });
+            on_rows.extend((!is_exact).then_some(conjunct));
+        }
+        let row_filter = Filter::all(on_rows);
+        Plan {
+            names: names.clone(),
+            series_filter: Filter::all(on_series),
+            times,
+            row_filter_fields: row_filter.fields(),
+            row_filter,
+            fields: request.fields,
+            per_series: request.per_series,
+            context: context.clone(),
+        }
+    }
+}
+
+/// A segment, whose series are matched only if the scan gets that far.
+struct Candidate {
+    segment: Arc<Segment>,
+    matched: Option<Arc<Matched>>,
+}
+
+impl Candidate {
+    fn times(&self, plan: &Plan) -> TimeRange {
+        self.segment.info().times.intersection(plan.times)
+    }
+
+    fn matched(&mut self, plan: &Plan) -> Result<&Arc<Matched>> {
+        if self.matched.is_none() {
+            plan.context.check()?;
+            self.matched = Some(Arc::new(Matched::find(self.segment.clone(), plan)?));
+        }
+        Ok(self.matched.as_ref().expect("just set"))
+    }
+}
+
+struct SeriesScan {
+    plan: Arc<Plan>,
+    candidates: Vec<Candidate>,
+    slices: Option<Slices>,
+    /// The times of the current slice, and the next candidate to look in for them.
+    times: TimeRange,
+    next_candidate: usize,
+    pieces: VecDeque<Box<dyn Piece>>,
+}
+
+impl Source for SeriesSource {
+    fn series_fields(&self) -> Option<&SeriesFields> {
+        Some(&self.fields)
+    }
+
+    fn scan(&self, request: ScanRequest, context: &Arc<Context>) -> Result<Box<dyn Scan>> {
+        let time_order = request.time_order;
+        let plan = Arc::new(Plan::new(request, &self.fields, context));
+        let segments = self.snapshot.segments(plan.times).stored()?;
+        let mut scan = SeriesScan {
+            candidates: segments.into_iter().map(|segment| Candidate { segment, matched: None }).collect(),
+            slices: time_order.map(|(direction, rows)| Slices::new(direction, rows, plan.times)),
+            times: plan.times,
+            next_candidate: 0,
+            pieces: VecDeque::new(),
+            plan,
+        };
+        match scan.plan.per_series {
+            _ if time_order.is_some() => _ = scan.next_slice()?,
+            Some((end, rows)) if scan.plan.row_filter.is_always() => {
+                ends::keep(&mut scan.candidates, &scan.plan, end, rows)?
+            }
+            _ => {}
+        }
+        Ok(Box::new(scan))
+    }
+}
+
+impl Scan for SeriesScan {
+    fn next_piece(&mut self) -> Result<Option<Box<dyn Piece>>> {
+        while self.pieces.is_empty()
+            && let Some(candidate) = self.candidates.get_mut(self.next_candidate)
+        {
+            self.next_candidate += 1;
+            if candidate.segment.info().times.overlaps(self.times) {
+                piece::cut(candidate.matched(&self.plan)?, self.times, &self.plan, &mut self.pieces);
+            }
+        }
+        Ok(self.pieces.pop_front())
+    }
+
+    fn next_slice(&mut self) -> Result<Option<i64>> {
+        let Some(slices) = &mut self.slices else { return Ok(None) };
+        let next = slices.next(&mut self.candidates, &self.plan)?;
+        (self.times, self.next_candidate) = (next.map_or_else(TimeRange::default, |(_, times)| times), 0);
+        Ok(next.map(|(start, _)| start))
+    }
+}

@@ -1,0 +1,115 @@
+//! What parsing needs to know beyond the text in hand: variables and the query's settings.
+
+use std::sync::Arc;
+
+use balde_value::bson::MAX_MESSAGE_DEPTH;
+use balde_value::{Document, Path, Str, Value};
+
+use crate::expr::{Expr, VariableId};
+use crate::{Code, Context, Result, ensure, fail};
+
+#[derive(Clone)]
+enum Binding {
+    Constant(Value),
+    Variable(VariableId),
+}
+
+#[derive(Clone)]
+pub struct Parser {
+    pub(crate) context: Arc<Context>,
+    /// The innermost comes last.
+    bindings: Vec<(Str, Binding)>,
+    next_variable: VariableId,
+}
+
+impl Parser {
+    pub fn new(context: Arc<Context>) -> Parser {
+        Parser { context, bindings: Vec::new(), next_variable: 0 }
+    }
+
+    /// Evaluates a command's `let`, whose variables are constants to the whole query.
+    pub fn bind_constants(&mut self, variables: &Document) -> Result<()> {
+        for (name, specification) in variables.iter() {
+            check_variable_name(name)?;
+            let expr = self.expression(specification)?;
+            ensure!(
+                expr.fields().is_empty(),
+                4890500,
+                "the variable '{name}' of a command cannot refer to a field"
+            );
+            self.bind_constant(name, expr.evaluate_alone(&self.context)?);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn bind_constant(&mut self, name: &str, value: Value) {
+        self.bindings.push((name.into(), Binding::Constant(value)));
+    }
+
+    /// Parses with new variables in scope, and returns their ids as well.
+    pub(crate) fn with_variables<T>(
+        &mut self,
+        names: &[&str],
+        parse: impl FnOnce(&mut Parser) -> Result<T>,
+    ) -> Result<(Vec<VariableId>, T)> {
+        names.iter().try_for_each(|name| check_variable_name(name))?;
+        let (outer, ids) =
+            (self.bindings.len(), self.next_variable..self.next_variable + names.len() as VariableId);
+        self.next_variable = ids.end;
+        self.bindings
+            .extend(names.iter().zip(ids.clone()).map(|(&name, id)| (name.into(), Binding::Variable(id))));
+        let parsed = parse(self);
+        self.bindings.truncate(outer);
+        Ok((ids.collect(), parsed?))
+    }
+
+    /// The expression for `$$name.path`.
+    pub(crate) fn variable(&self, name: &str, path: Path) -> Result<Expr> {
+        let constant = |value: &Value| Ok(Expr::Const(crate::expr::value_at(value, &path)));
+        match (self.bindings.iter().rfind(|(bound, _)| bound == name), name) {
+            (Some((_, Binding::Constant(value))), _) => constant(value),
+            (Some((_, Binding::Variable(id))), _) => Ok(Expr::Variable(*id, path)),
+            (None, "ROOT" | "CURRENT") => Ok(Expr::Field(path)),
+            (None, "REMOVE") => constant(&Value::Missing),
+            (None, "NOW") => constant(&Value::Date(self.context.now_ms)),
+            (None, _) => {
+                check_variable_name(&name.to_lowercase())?;
+                fail!(17276, "the variable '{name}' is not defined")
+            }
+        }
+    }
+}
+
+pub(crate) fn check_variable_name(name: &str) -> Result<()> {
+    let mut characters = name.chars();
+    let starts_well = characters.next().is_some_and(|first| first.is_ascii_lowercase() || !first.is_ascii());
+    let is_valid = starts_well && characters.all(|c| c.is_ascii_alphanumeric() || c == '_' || !c.is_ascii());
+    ensure!(
+        is_valid || name == "CURRENT",
+        Code::FAILED_TO_PARSE,
+        "'{name}' cannot name a variable: start with a lowercase letter, and go on with letters, digits or '_'"
+    );
+    Ok(())
+}
+
+/// Checks one name of a path that a query reads or writes.
+pub(crate) fn check_field_name(name: &str) -> Result<()> {
+    ensure!(!name.is_empty(), 15998, "a field name in a path cannot be empty");
+    let is_reference = matches!(name, "$id" | "$ref" | "$db");
+    ensure!(is_reference || !name.starts_with('$'), 16410, "the field name '{name}' cannot start with '$'");
+    ensure!(!name.contains('\0'), 16411, "a field name cannot hold a NUL");
+    ensure!(!name.contains('.'), 16412, "the field name '{name}' cannot hold a '.'");
+    Ok(())
+}
+
+pub(crate) fn parse_path(dotted: &str) -> Result<Path> {
+    ensure!(!dotted.is_empty(), 40352, "a field path cannot be empty");
+    ensure!(!dotted.ends_with('.'), 40353, "the field path '{dotted}' cannot end with a '.'");
+    let path = Path::parse(dotted);
+    ensure!(
+        path.len() <= MAX_MESSAGE_DEPTH,
+        Code::OVERFLOW,
+        "a field path cannot have over {MAX_MESSAGE_DEPTH} parts"
+    );
+    path.iter().try_for_each(|name| check_field_name(name)).map(|()| path)
+}

@@ -1,0 +1,128 @@
+//! Pipelines. `find`, `count` and `distinct` are pipelines too, so one executor runs them all.
+
+mod plan;
+mod rewrite;
+
+use std::sync::Arc;
+
+use balde_value::{Document, Fields, Path, Value};
+
+use crate::exec::{Input, Stream};
+use crate::expr::Expr;
+use crate::group::Group;
+use crate::sort::{Sort, SortKeys};
+use crate::stages::{DistinctValues, NestingGuard, Stage};
+use crate::{Code, Context, Parser, Result, Source, ensure, fail};
+
+const MAX_STAGES: usize = 1000;
+
+#[derive(Clone)]
+pub struct Pipeline {
+    stages: Vec<Stage>,
+}
+
+#[derive(Default)]
+pub struct Find {
+    pub filter: Document,
+    pub sort: Document,
+    pub projection: Document,
+    pub skip: usize,
+    /// Zero is no limit.
+    pub limit: usize,
+}
+
+impl Parser {
+    pub fn pipeline(&mut self, specifications: &[Value]) -> Result<Pipeline> {
+        ensure!(
+            specifications.len() <= MAX_STAGES,
+            7749501,
+            "a pipeline can have at most {MAX_STAGES} stages"
+        );
+        let (mut stages, mut builders) = (Vec::new(), 0);
+        for specification in specifications {
+            let Value::Document(specification) = specification else {
+                fail!(Code::TYPE_MISMATCH, "a stage must be an object, not {}", specification.ty());
+            };
+            let Some((name, argument)) = specification.first().filter(|_| specification.len() == 1) else {
+                fail!(40323, "a stage must have exactly one field");
+            };
+            for stage in self.stage(name, argument)? {
+                let builds =
+                    !matches!(stage, Stage::Match(_) | Stage::Sort(_) | Stage::Skip(_) | Stage::Limit(_));
+                stages.push(stage);
+                builders += usize::from(builds);
+                if builds && builders % NestingGuard::EVERY_STAGES == 0 {
+                    stages.push(Stage::transform(NestingGuard));
+                }
+            }
+        }
+        Ok(Pipeline::new(stages))
+    }
+
+    fn find_stages(&mut self, find: &Find) -> Result<Vec<Stage>> {
+        let mut stages = vec![Stage::Match(self.filter(&find.filter)?)];
+        if !find.sort.is_empty() {
+            stages.push(Stage::Sort(Sort { keys: SortKeys::parse(&find.sort)?, limit: None }));
+        }
+        stages.extend((find.skip > 0).then_some(Stage::Skip(find.skip)));
+        stages.extend((find.limit > 0).then_some(Stage::Limit(find.limit)));
+        if !find.projection.is_empty() {
+            stages.push(Stage::transform(self.projection(&find.projection)?));
+        }
+        Ok(stages)
+    }
+
+    pub fn find(&mut self, find: &Find) -> Result<Pipeline> {
+        self.find_stages(find).map(Pipeline::new)
+    }
+
+    /// Gives `{n: count}`, or nothing if no document is found.
+    pub fn count_of(&mut self, find: &Find) -> Result<Pipeline> {
+        Ok(Pipeline::new([self.find_stages(find)?, self.stage("$count", &"n".into())?].concat()))
+    }
+
+    /// Gives `{_id: value}` for each distinct value.
+    pub fn distinct(&mut self, key: &str, filter: &Document) -> Result<Pipeline> {
+        ensure!(!key.contains('\0'), 31032, "the key of distinct cannot hold a NUL");
+        Ok(Pipeline::new(vec![
+            Stage::Match(self.filter(filter)?),
+            Stage::transform(DistinctValues(crate::parser::parse_path(key)?)),
+            Stage::Group(Group::new(Expr::Field(Path::parse("_id")), Vec::new())),
+        ]))
+    }
+}
+
+impl Pipeline {
+    fn new(stages: Vec<Stage>) -> Pipeline {
+        Pipeline { stages: rewrite::rewrite(stages) }
+    }
+
+    /// Starts the pipeline on `source`. The work is done as the stream is read.
+    pub fn open(self, source: &dyn Source, context: &Arc<Context>) -> Result<Box<dyn Stream>> {
+        let (request, stages) = plan::plan(self.stages, source.series_fields(), Fields::All);
+        let scan = Input::from_scan(source.scan(request, context)?, context);
+        Ok(Box::new(stages.into_iter().fold(scan, open_stage)))
+    }
+}
+
+fn open_stage(mut input: Input, stage: Stage) -> Input {
+    let context = input.context().clone();
+    let stream: Box<dyn Stream> = match stage {
+        Stage::Match(filter) => return input.then(Arc::new(filter)),
+        Stage::Transform(transform) => return input.then(transform),
+        Stage::Group(group) => group.open(input),
+        Stage::Sort(sort) => sort.open(input),
+        Stage::Skip(mut left) => Box::new(move || {
+            Ok(input.next()?.map(|batch| {
+                let skipped = left.min(batch.len());
+                left -= skipped;
+                batch.slice(skipped..batch.len())
+            }))
+        }),
+        Stage::Limit(mut left) => Box::new(move || {
+            let batch = if left == 0 { None } else { input.next()? };
+            Ok(batch.map(|batch| batch.slice(0..left.min(batch.len()))).inspect(|kept| left -= kept.len()))
+        }),
+    };
+    Input::from_stream(stream, &context)
+}

@@ -1,0 +1,165 @@
+//! Working out what to ask of a scan.
+//!
+//! Each rule traces a sort key, group key or argument back to the scan's own fields, and asks
+//! only how it varies: by series, with time, or freely.
+
+use balde_value::{Fields, Path};
+
+use crate::exec::BATCH_ROWS;
+use crate::expr::{Expr, Variation};
+use crate::group::{EarlyStop, FromStatistics, Group, OrderUse};
+use crate::sort::Sort;
+use crate::stages::Stage;
+use crate::{Direction, Filter, ScanRequest, SeriesFields};
+
+/// The request for the scan, and the stages that are left to run on what it gives.
+pub fn plan(
+    mut stages: Vec<Stage>,
+    series: Option<&SeriesFields>,
+    wanted: Fields,
+) -> (ScanRequest, Vec<Stage>) {
+    let filter = match stages.first_mut() {
+        Some(Stage::Match(filter)) => Some(std::mem::replace(filter, Filter::ALWAYS)),
+        _ => None,
+    };
+    stages.drain(..usize::from(filter.is_some()));
+    let fields = stages.iter().rev().fold(wanted, |wanted, stage| stage.needs(wanted));
+    let mut request =
+        ScanRequest { filter: filter.unwrap_or(Filter::ALWAYS), fields, time_order: None, per_series: None };
+
+    if let Some(series) = series {
+        request.filter = request.filter.for_series(series);
+        let transforms = stages.iter().take_while(|stage| stage.as_transform().is_some()).count();
+        let (before, rest) = stages.split_at_mut(transforms);
+        let lineage = Lineage { series, stages: before };
+        match rest {
+            [Stage::Sort(sort), after @ ..] => lineage.plan_sort(sort, after, &mut request),
+            [Stage::Group(group), after @ ..] => lineage.plan_group(group, after, &mut request),
+            _ => {}
+        }
+    }
+    (request, stages)
+}
+
+/// The per-document stages between a scan and the first stage that reads all its input.
+struct Lineage<'a> {
+    series: &'a SeriesFields,
+    stages: &'a [Stage],
+}
+
+/// An expression on the output of `stages`, as one on their input.
+fn trace(expr: &Expr, stages: &[Stage]) -> Option<Expr> {
+    // Each stage can multiply an expression's size.
+    const MAX_NODES: usize = 256;
+    stages.iter().rev().try_fold(expr.clone(), |expr, stage| {
+        let transform = stage.as_transform()?;
+        let mut nodes = 0;
+        expr.substitute(&|path| transform.origin(path)).filter(|traced| {
+            !traced.any(&mut |_| {
+                nodes += 1;
+                nodes > MAX_NODES
+            })
+        })
+    })
+}
+
+/// How many of the leading `stages` keep every row.
+fn row_keepers(stages: &[Stage]) -> usize {
+    stages
+        .iter()
+        .take_while(|stage| stage.as_transform().is_some_and(|transform| transform.keeps_rows()))
+        .count()
+}
+
+impl Lineage<'_> {
+    fn trace_path(&self, path: &Path) -> Option<Expr> {
+        // A sort reads a number in a path as a place in an array, and an expression does not.
+        trace(&Expr::Field(path.clone()), self.stages)
+            .filter(|_| path.iter().all(|name| name.parse::<usize>().is_err()))
+    }
+
+    fn is_per_series(&self, expr: Option<Expr>) -> bool {
+        expr.is_some_and(|expr| {
+            matches!(expr.variation(self.series), Variation::Constant | Variation::BySeries)
+        })
+    }
+
+    fn keeps_rows(&self) -> bool {
+        row_keepers(self.stages) == self.stages.len()
+    }
+
+    fn plan_sort(&self, sort: &Sort, after: &[Stage], request: &mut ScanRequest) {
+        let is_time = |path| self.trace_path(path).is_some_and(|expr| expr.is_time(self.series));
+        let keys = &sort.keys.0[..];
+        let series_keys =
+            keys.iter().take_while(|(path, _)| self.is_per_series(self.trace_path(path))).count();
+        let Some(&(_, direction)) = keys.get(series_keys).filter(|(path, _)| is_time(path)) else { return };
+
+        // Within a series the order is now that of time, unless a later key breaks its ties.
+        if self.keeps_rows() && series_keys + 1 == keys.len() {
+            request.per_series = match sort.limit {
+                Some(limit) => Some((direction, limit)),
+                None => self.end_that_group_reads(direction, after).map(|end| (end, 1)),
+            };
+        }
+        if series_keys == 0 && (sort.limit.is_some() || request.per_series.is_none()) {
+            request.time_order = Some((direction, sort.limit.unwrap_or(BATCH_ROWS / 8)));
+        }
+    }
+
+    /// The end of each series that matters, if sorted rows go to a group that keeps series whole
+    /// and reads only its first row, or only its last.
+    fn end_that_group_reads(&self, direction: Direction, after: &[Stage]) -> Option<Direction> {
+        let (between, [Stage::Group(group), ..]) = after.split_at(row_keepers(after)) else { return None };
+        let is_per_series =
+            |expr: &Expr| self.is_per_series(trace(expr, between).and_then(|expr| trace(&expr, self.stages)));
+        let all_use = |order| group.outputs.iter().all(|output| output.order_use() == order);
+        match group.key_parts.iter().all(is_per_series) {
+            true if all_use(OrderUse::First) => Some(direction),
+            true if all_use(OrderUse::Last) => Some(direction.reversed()),
+            _ => None,
+        }
+    }
+
+    fn plan_group(&self, group: &mut Group, after: &[Stage], request: &mut ScanRequest) {
+        group.from_statistics = self.statistics_for(group);
+        group.early_stop = self.early_stop_for(group, after);
+        request.time_order = group.early_stop.as_ref().map(|stop| (stop.direction, BATCH_ROWS));
+    }
+
+    fn statistics_for(&self, group: &Group) -> Option<FromStatistics> {
+        if !self.keeps_rows() || !group.outputs.iter().all(|output| output.reads_statistics()) {
+            return None;
+        }
+        let key_parts =
+            group.key_parts.iter().map(|part| trace(part, self.stages)).collect::<Option<Vec<_>>>()?;
+        let variations: Vec<Variation> = key_parts.iter().map(|part| part.variation(self.series)).collect();
+        let plain = |expr: &Expr| {
+            trace(expr, self.stages).filter(|expr| matches!(expr, Expr::Const(_) | Expr::Field(_)))
+        };
+        let arguments = group.outputs.iter().map(|output| plain(&output.argument)).collect::<Option<_>>()?;
+        let needs_one_series = variations.contains(&Variation::BySeries);
+        (!variations.contains(&Variation::Freely)).then_some(FromStatistics {
+            key_parts,
+            needs_one_series,
+            arguments,
+        })
+    }
+
+    fn early_stop_for(&self, group: &Group, after: &[Stage]) -> Option<EarlyStop> {
+        let (between, [Stage::Sort(sort), ..]) = after.split_at(row_keepers(after)) else { return None };
+        let (path, direction) = sort.keys.0[0].clone();
+        let Expr::Field(path) = trace(&Expr::Field(path), between)? else { return None };
+        let part = group.key_part_at(&path)?;
+        let of_time = trace(&group.key_parts[part], self.stages)?;
+        // Slices of time would change the order that the rows of a group come in.
+        let is_orderless = group.outputs.iter().all(|output| output.order_use() == OrderUse::None);
+        (is_orderless && of_time.variation(self.series) == Variation::WithTime).then_some(EarlyStop {
+            part,
+            of_time,
+            time_field: self.series.time.clone(),
+            direction,
+            groups: sort.limit?,
+        })
+    }
+}

@@ -1,0 +1,67 @@
+//! Reordering stages so that rows are dropped as early as they can be. Results do not change.
+
+use crate::Filter;
+use crate::stages::Stage;
+
+pub fn rewrite(stages: Vec<Stage>) -> Vec<Stage> {
+    let mut rewritten = Vec::with_capacity(stages.len());
+    for stage in stages {
+        match stage {
+            Stage::Match(filter) => push_filter(&mut rewritten, filter),
+            Stage::Skip(_) | Stage::Limit(_) => push_range(&mut rewritten, stage),
+            stage => rewritten.push(stage),
+        }
+    }
+    rewritten
+}
+
+/// Puts each conjunct before all the stages that do not change what it reads.
+fn push_filter(stages: &mut Vec<Stage>, filter: Filter) {
+    let mut moving = filter.into_conjuncts();
+    // The stages that were passed, last first.
+    let mut passed = Vec::new();
+    while !moving.is_empty() {
+        let Some(stage) = stages.pop() else { break };
+        let mut staying = Vec::new();
+        match stage {
+            Stage::Match(earlier) => {
+                moving.splice(0..0, earlier.into_conjuncts());
+                continue;
+            }
+            Stage::Sort(ref sort) if sort.limit.is_none() => {}
+            Stage::Transform(ref transform) => {
+                for conjunct in std::mem::take(&mut moving) {
+                    match conjunct.renamed(&|path| transform.origin(path)) {
+                        Some(renamed) => moving.push(renamed),
+                        None => staying.push(conjunct),
+                    }
+                }
+            }
+            _ => staying = std::mem::take(&mut moving),
+        }
+        passed.extend((!staying.is_empty()).then(|| Stage::Match(Filter::all(staying))));
+        passed.push(stage);
+    }
+    stages.extend((!moving.is_empty()).then(|| Stage::Match(Filter::all(moving))));
+    stages.extend(passed.into_iter().rev());
+}
+
+/// Puts a skip or a limit before the stages that keep every row, and tells a sort of a limit.
+fn push_range(stages: &mut Vec<Stage>, range: Stage) {
+    let keeps_rows = |stage: &&Stage| matches!(stage, Stage::Transform(transform) if transform.keeps_rows());
+    let place = stages.len() - stages.iter().rev().take_while(keeps_rows).count();
+    if let Stage::Limit(mut rows) = range {
+        for earlier in stages[..place].iter_mut().rev() {
+            match earlier {
+                Stage::Skip(skipped) => rows = rows.saturating_add(*skipped),
+                Stage::Limit(_) => {}
+                Stage::Sort(sort) => {
+                    sort.limit = Some(sort.limit.map_or(rows, |limit| limit.min(rows)));
+                    break;
+                }
+                _ => break,
+            }
+        }
+    }
+    stages.insert(place, range);
+}

@@ -1,0 +1,128 @@
+//! The stages of a pipeline, and how each is written.
+
+mod distinct;
+mod nesting;
+
+use std::sync::Arc;
+
+use balde_value::{Fields, Path, Value, Vector, doc};
+
+pub use self::distinct::DistinctValues;
+pub use self::nesting::NestingGuard;
+use crate::expr::Expr;
+use crate::group::Group;
+use crate::parser::check_field_name;
+use crate::sort::{Sort, SortKeys};
+use crate::{Code, Context, Filter, Parser, Result, ensure, error, fail};
+
+#[derive(Clone)]
+pub enum Stage {
+    Match(Filter),
+    Transform(Arc<dyn Transform>),
+    Group(Group),
+    Sort(Sort),
+    Skip(usize),
+    Limit(usize),
+}
+
+/// A stage that treats each document on its own, so any thread can run it on any batch.
+pub trait Transform: Send + Sync {
+    /// `documents` is never empty.
+    fn apply(&self, documents: Vector, context: &Context) -> Result<Vector>;
+
+    /// What it must be given, if `wanted` is what is read of its output.
+    fn needs(&self, wanted: &Fields) -> Fields;
+
+    /// What a path in an output document is, in terms of the document that it was made from.
+    fn origin(&self, _path: &Path) -> Option<Expr> {
+        None
+    }
+
+    /// Whether each document gives exactly one.
+    fn keeps_rows(&self) -> bool {
+        false
+    }
+}
+
+impl Transform for Filter {
+    fn apply(&self, documents: Vector, context: &Context) -> Result<Vector> {
+        Ok(documents.filter(&self.select(&documents, context)?))
+    }
+
+    fn needs(&self, wanted: &Fields) -> Fields {
+        let mut fields = wanted.clone();
+        self.add_fields(&mut fields);
+        fields
+    }
+
+    fn origin(&self, path: &Path) -> Option<Expr> {
+        Some(Expr::Field(path.clone()))
+    }
+}
+
+impl Stage {
+    pub fn transform(transform: impl Transform + 'static) -> Stage {
+        Stage::Transform(Arc::new(transform))
+    }
+
+    pub fn as_transform(&self) -> Option<&dyn Transform> {
+        match self {
+            Stage::Match(filter) => Some(filter),
+            Stage::Transform(transform) => Some(&**transform),
+            _ => None,
+        }
+    }
+
+    pub fn needs(&self, mut wanted: Fields) -> Fields {
+        match self {
+            Stage::Match(filter) => return filter.needs(&wanted),
+            Stage::Transform(transform) => return transform.needs(&wanted),
+            Stage::Group(group) => return group.needs(),
+            Stage::Sort(sort) => sort.keys.add_fields(&mut wanted),
+            Stage::Skip(_) | Stage::Limit(_) => {}
+        }
+        wanted
+    }
+}
+
+impl Parser {
+    /// Some stages as they are written stand for several.
+    pub(crate) fn stage(&mut self, name: &str, argument: &Value) -> Result<Vec<Stage>> {
+        let object = |code| {
+            argument
+                .as_document()
+                .ok_or_else(|| error!(code, "{name} takes an object, not {}", argument.ty()))
+        };
+        let count = |code, least| {
+            let count = argument.as_exact_i64().filter(|&count| count >= least);
+            count
+                .map(|count| count as usize)
+                .ok_or_else(|| error!(code, "{name} takes a whole number from {least}, not {argument}"))
+        };
+        Ok(vec![match name {
+            "$match" => Stage::Match(self.filter(object(15959)?)?),
+            "$project" => {
+                ensure!(!object(15969)?.is_empty(), 51272, "$project needs at least one field");
+                Stage::transform(self.projection(object(15969)?)?)
+            }
+            "$addFields" | "$set" => Stage::transform(self.added_fields(object(40272)?)?),
+            "$group" => Stage::Group(self.group(argument)?),
+            "$sort" => Stage::Sort(Sort { keys: SortKeys::parse(object(15973)?)?, limit: None }),
+            "$skip" => Stage::Skip(count(5107200, 0)?),
+            "$limit" => Stage::Limit(count(15958, 1)?),
+            "$count" => return self.count(argument),
+            _ => fail!(Code(40324), "{name} is not a stage that balde knows"),
+        }])
+    }
+
+    fn count(&mut self, field: &Value) -> Result<Vec<Stage>> {
+        let name = field
+            .as_str()
+            .ok_or_else(|| error!(40156, "$count takes the name of a field, not {}", field.ty()))?;
+        check_field_name(name)?;
+        ensure!(name != "_id" && !name.starts_with('$'), 15948, "$count cannot name its field '{name}'");
+        let output = self.output(&name.into(), &doc! {"$sum": 1}.into())?;
+        let group = Group::new(Expr::Const(Value::Null), vec![output]);
+        Ok(vec![Stage::Group(group), Stage::transform(self.projection(&doc! {"_id": 0})?)])
+    }
+}

@@ -1,0 +1,149 @@
+//! A command on its way through the server, and the options that any command may carry.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use balde_engine::{Database, Namespace};
+use balde_query::{Code, Options, Result, ensure, error, fail};
+use balde_value::{Document, Str, Value};
+
+use crate::connection::Connection;
+use crate::wire::Request;
+
+pub type SessionId = [u8; 16];
+
+pub struct Command<'a> {
+    pub connection: &'a Arc<Connection>,
+    pub name: Str,
+    /// The value of the field that names the command.
+    pub target: Value,
+    pub database_name: Str,
+    /// The command's own options, which its handler must finish.
+    pub options: Options,
+    pub documents: Option<Vec<&'a [u8]>>,
+    pub session: Option<SessionId>,
+    pub txn_number: Option<i64>,
+    pub started: Instant,
+    pub time_limit: Option<Duration>,
+    /// Whether a write must be on disk before it is acknowledged.
+    pub is_durable: bool,
+    /// Whether a read may see only what is on disk.
+    pub reads_durable: bool,
+    /// Where a handler can write fields of the reply itself, ahead of those that it returns.
+    pub reply: &'a mut Vec<u8>,
+}
+
+pub fn parse_session(lsid: &Document) -> Result<SessionId> {
+    let mut options = Options::new("lsid", lsid);
+    let id = options.required("id", Options::uuid)?;
+    options.take("uid");
+    options.finish().map(|()| id)
+}
+
+fn parse_write_concern(concern: &Document) -> Result<bool> {
+    let mut options = Options::new("writeConcern", concern);
+    let (members, journal, fsync) = (options.take("w"), options.bool("j")?, options.flag("fsync")?);
+    // With one node there is nobody to wait for.
+    ["wtimeout", "provenance"].into_iter().for_each(|name| drop(options.take(name)));
+    options.finish()?;
+    match (members.as_exact_i64(), members.as_str()) {
+        _ if members.is_nullish() => Ok(true),
+        (_, Some("majority")) => Ok(true),
+        (Some(0), _) => Ok(fsync || journal == Some(true)),
+        (Some(1), _) => Ok(fsync || journal != Some(false)),
+        _ => fail!(
+            Code::BAD_VALUE,
+            "this server is one node, so w must be 0, 1 or \"majority\", not {members}"
+        ),
+    }
+}
+
+fn parse_read_concern(concern: &Document) -> Result<bool> {
+    let mut options = Options::new("readConcern", concern);
+    let level = options.string("level")?;
+    // Every read sees every write that was acknowledged before it.
+    ["afterClusterTime", "provenance"].into_iter().for_each(|name| drop(options.take(name)));
+    options.refuse(&["atClusterTime"])?;
+    options.finish()?;
+    match level.as_deref() {
+        None | Some("local" | "available") => Ok(false),
+        Some("majority" | "linearizable") => Ok(true),
+        Some("snapshot") => {
+            fail!(Code::NOT_SUPPORTED, "balde does not support the read concern \"snapshot\"")
+        }
+        Some(other) => fail!(Code::FAILED_TO_PARSE, "{other:?} is not a level of read concern"),
+    }
+}
+
+impl<'a> Command<'a> {
+    pub fn new(
+        connection: &'a Arc<Connection>,
+        request: Request<'a>,
+        reply: &'a mut Vec<u8>,
+    ) -> Result<Command<'a>> {
+        let name = request.body.first().map(|(name, _)| name.clone()).unwrap_or_default();
+        let mut options = Options::new(&name, &request.body);
+        let target = options.take(&name);
+        let database_name = options.string("$db")?.ok_or_else(|| error!(40571, "a command needs '$db'"))?;
+        Namespace::check_database(&database_name)?;
+
+        let is_transaction =
+            ["startTransaction", "autocommit"].iter().any(|name| !options.take(name).is_missing());
+        ensure!(
+            !is_transaction,
+            Code::ILLEGAL_OPERATION,
+            "balde does not support multi-document transactions"
+        );
+        let session = options.document("lsid")?.as_ref().map(parse_session).transpose()?;
+        let txn_number = options.count("txnNumber")?.map(|number| number as i64);
+        ensure!(txn_number.is_none() || session.is_some(), Code::INVALID_OPTIONS, "txnNumber needs an lsid");
+        let version = options.string("apiVersion")?;
+        ensure!(
+            version.is_none_or(|version| version == "1"),
+            Code::API_VERSION_ERROR,
+            "apiVersion must be \"1\""
+        );
+        let time_limit = options.count("maxTimeMS")?.filter(|&ms| ms > 0);
+        ensure!(
+            time_limit.is_none_or(|ms| ms <= i32::MAX as usize),
+            Code::BAD_VALUE,
+            "maxTimeMS is out of range"
+        );
+        // None of these can change what a single node does.
+        for name in ["$readPreference", "$clusterTime", "comment", "apiStrict", "apiDeprecationErrors"] {
+            options.take(name);
+        }
+        Ok(Command {
+            is_durable: options.document("writeConcern")?.as_ref().map_or(Ok(true), parse_write_concern)?,
+            reads_durable: options.document("readConcern")?.as_ref().map_or(Ok(false), parse_read_concern)?,
+            time_limit: time_limit.map(|ms| Duration::from_millis(ms as u64)),
+            documents: request.documents,
+            started: Instant::now(),
+            connection,
+            name,
+            target,
+            database_name,
+            options,
+            session,
+            txn_number,
+            reply,
+        })
+    }
+
+    pub fn database(&self) -> &'a Database {
+        &self.connection.server.database
+    }
+
+    /// The collection that the command names.
+    pub fn namespace(&self) -> Result<Namespace> {
+        match &self.target {
+            Value::String(collection) => Namespace::new(&self.database_name, collection),
+            other => fail!(
+                Code::INVALID_NAMESPACE,
+                "{} takes the name of a collection, not {}",
+                self.name,
+                other.ty()
+            ),
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! Commands that make, list and drop collections, their indexes, and databases.
+
+use std::sync::Arc;
+
+use balde_query::{Batches, Code, Context, Find, Options, Parser, Result, Stream, ensure};
+use balde_value::{Document, Value, Vector, doc};
+
+use super::read::first_batch;
+use crate::command::Command;
+use crate::cursors::{Cursor, Wanted};
+
+pub fn create(command: &mut Command) -> Result<Document> {
+    command.database().create(&command.namespace()?, &command.options.take_rest())?;
+    Ok(Document::new())
+}
+
+pub fn drop_collection(command: &mut Command) -> Result<Document> {
+    command.options.finish()?;
+    let dropped = command.database().drop_collection(&command.namespace()?)?;
+    Ok(dropped.map_or_else(
+        Document::new,
+        |old| doc! {"nIndexesWas": old.entry.indexes.len() as i32, "ns": old.name.to_string()},
+    ))
+}
+
+pub fn drop_database(command: &mut Command) -> Result<Document> {
+    command.options.finish()?;
+    ensure!(command.target == 1.into(), Code::BAD_VALUE, "dropDatabase takes the number 1");
+    for collection in command.database().collections_of(&command.database_name) {
+        command.database().drop_collection(&collection.name)?;
+    }
+    Ok(Document::new())
+}
+
+pub fn compact(command: &mut Command) -> Result<Document> {
+    // Compaction blocks nothing, so it never has to be forced.
+    command.options.flag("force")?;
+    command.options.refuse(&["dryRun", "freeSpaceTargetMB"])?;
+    command.options.finish()?;
+    Ok(doc! {"bytesFreed": command.database().compact(&command.namespace()?)? as i64})
+}
+
+pub fn create_indexes(command: &mut Command) -> Result<Document> {
+    let indexes = command.options.required("indexes", Options::array)?;
+    command.options.take("commitQuorum");
+    command.options.finish()?;
+    let (before, after) = command.database().create_indexes(&command.namespace()?, &indexes)?;
+    Ok(doc! {
+        "numIndexesBefore": before as i32,
+        "numIndexesAfter": after as i32,
+        "createdCollectionAutomatically": (before < after).then_some(false),
+        "note": (before == after).then_some("all indexes already exist"),
+    })
+}
+
+/// Those of `documents` that pass `filter`.
+fn filtered(documents: Vec<Value>, filter: Document, context: &Arc<Context>) -> Result<Box<dyn Stream>> {
+    let pipeline = Parser::new(context.clone()).find(&Find { filter, ..Find::default() })?;
+    pipeline.open(&Batches(vec![Vector::Values(documents.into())]), context)
+}
+
+fn reply_with_list(
+    command: &mut Command,
+    namespace: String,
+    documents: Vec<Value>,
+    filter: Document,
+) -> Result<Document> {
+    let cursor = command.options.document("cursor")?.unwrap_or_default();
+    command.options.finish()?;
+    let wanted = first_batch(&cursor)?;
+    let wanted = if cursor.contains("batchSize") { wanted } else { Wanted { rows: usize::MAX, ..wanted } };
+    let context = Arc::new(command.database().context());
+    Cursor::new(command, namespace, filtered(documents, filter, &context)?, context)
+        .reply(command, wanted)?;
+    Ok(Document::new())
+}
+
+pub fn list_indexes(command: &mut Command) -> Result<Document> {
+    let collection = command.database().existing(&command.namespace()?)?;
+    let indexes = collection.entry.indexes.iter().cloned().map(Value::from).collect();
+    reply_with_list(command, collection.name.to_string(), indexes, Document::new())
+}
+
+pub fn list_collections(command: &mut Command) -> Result<Document> {
+    let filter = command.options.document("filter")?.unwrap_or_default();
+    let name_only = command.options.flag("nameOnly")?;
+    // There are no logins, so every collection is authorized.
+    command.options.flag("authorizedCollections")?;
+    let (database, name) = (command.database(), &command.database_name);
+    // Drivers ask for one name before each create, which must not cost a look at all the others.
+    let collections = match filter.get("name").as_str().map(|only| balde_engine::Namespace::new(name, only)) {
+        Some(only) => only.ok().and_then(|only| database.collection(&only)).into_iter().collect(),
+        None => database.collections_of(name),
+    };
+    let descriptions = collections.iter().map(|collection| collection.describe(name_only).into()).collect();
+    reply_with_list(command, format!("{name}.$cmd.listCollections"), descriptions, filter)
+}
+
+pub fn list_databases(command: &mut Command) -> Result<Document> {
+    ensure!(
+        command.database_name == "admin",
+        Code::UNAUTHORIZED,
+        "listDatabases runs only on the admin database"
+    );
+    let filter = command.options.document("filter")?.unwrap_or_default();
+    let name_only = command.options.flag("nameOnly")?;
+    command.options.flag("authorizedDatabases")?;
+    command.options.finish()?;
+
+    let database = command.database();
+    let describe = |name: balde_value::Str| {
+        let size = || {
+            database.collections_of(&name).iter().map(|collection| collection.size_bytes()).sum::<u64>()
+                as i64
+        };
+        let size = (!name_only).then(size);
+        doc! {"name": name.clone(), "sizeOnDisk": size, "empty": size.map(|_| false)}.into()
+    };
+    let all = database.database_names().into_iter().map(describe).collect();
+    let passing = filtered(all, filter, &Arc::new(database.context()))?.next()?;
+    let databases = passing.map(|batch| batch.to_values().into_vec()).unwrap_or_default();
+    let total: i64 = databases.iter().filter_map(|each| each.field("sizeOnDisk").as_exact_i64()).sum();
+    let total = (!name_only).then_some(total);
+    Ok(doc! {"databases": databases, "totalSize": total, "totalSizeMb": total.map(|bytes| bytes >> 20)})
+}

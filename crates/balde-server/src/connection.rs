@@ -1,0 +1,111 @@
+//! One client's connection: a request in, a reply out.
+
+use std::io::{self, BufReader, Read, Write};
+use std::net::TcpStream;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use balde_query::{Code, Error, error};
+use balde_value::bson::{write_element, write_framed};
+use balde_value::{Document, Value, doc};
+
+use crate::wire::{HEADER_BYTES, Header, Request};
+use crate::{Server, commands};
+
+/// Buffers up to this size stay with the connection. Larger messages wait for admission.
+const SMALL_MESSAGE_BYTES: usize = 64 << 10;
+/// A large message holds memory that others may wait for, so it has to keep coming.
+const STALL_TIMEOUT: Duration = Duration::from_secs(30);
+
+pub struct Connection {
+    pub server: Arc<Server>,
+    pub id: usize,
+    socket: TcpStream,
+}
+
+impl Connection {
+    /// Returns when the client leaves, or sends something that is not a message.
+    pub fn serve(server: &Arc<Server>, socket: TcpStream, id: usize) -> io::Result<()> {
+        socket.set_nodelay(true)?;
+        let connection = Arc::new(Connection { server: server.clone(), id, socket });
+        let mut input = BufReader::new(&connection.socket);
+        let (mut message, mut reply) = (Vec::new(), Vec::new());
+        for reply_id in (1..=i32::MAX as u32).cycle() {
+            let mut header_bytes = [0; HEADER_BYTES];
+            input.read_exact(&mut header_bytes)?;
+            let header = Header::parse(&header_bytes)
+                .ok_or_else(|| io::Error::other("a message's size or kind is invalid"))?;
+            let permit = (header.message_bytes > SMALL_MESSAGE_BYTES)
+                .then(|| server.admission.admit(header.message_bytes));
+            if permit.is_some() {
+                connection.socket.set_read_timeout(Some(STALL_TIMEOUT))?;
+            }
+            message.reserve_exact(header.message_bytes);
+            message.extend(header_bytes);
+            input.by_ref().take((header.message_bytes - HEADER_BYTES) as u64).read_to_end(&mut message)?;
+            if message.len() < header.message_bytes {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+
+            header.write_reply(&mut reply, reply_id, |out| {
+                write_framed(out, |out| connection.answer(&header, &message, out))
+            });
+            let wants_reply = header.wants_reply(&message);
+            recycle(&mut message);
+            if permit.map(drop).is_some() {
+                connection.socket.set_read_timeout(None)?;
+            }
+            if wants_reply {
+                (&connection.socket).write_all(&reply)?;
+            }
+            recycle(&mut reply);
+        }
+        Ok(())
+    }
+
+    /// Writes the fields of the reply to a message.
+    fn answer(self: &Arc<Connection>, header: &Header, message: &[u8], out: &mut Vec<u8>) {
+        let start = out.len();
+        let result =
+            catch_unwind(AssertUnwindSafe(|| commands::run(self, Request::parse(header, message)?, out)));
+        let fields = match result.unwrap_or_else(|_| {
+            Err(error!(Code::INTERNAL, "balde hit a bug; the server's log has the details"))
+        }) {
+            Ok(mut fields) => {
+                fields.push("ok", 1.0);
+                fields
+            }
+            Err(error) => {
+                out.truncate(start);
+                describe_failure(error)
+            }
+        };
+        fields.iter().for_each(|(name, value)| write_element(out, name, value));
+    }
+
+    /// Whether nobody will read the reply that is being worked on.
+    pub fn is_abandoned(&self) -> bool {
+        let peeked = self.socket.set_nonblocking(true).and_then(|()| self.socket.peek(&mut [0]));
+        let is_restored = self.socket.set_nonblocking(false).is_ok();
+        let is_open =
+            peeked.map_or_else(|error| error.kind() == io::ErrorKind::WouldBlock, |bytes| bytes > 0);
+        !is_open || !is_restored || self.server.is_stopping.load(Relaxed)
+    }
+}
+
+fn recycle(buffer: &mut Vec<u8>) {
+    if buffer.capacity() > SMALL_MESSAGE_BYTES { *buffer = Vec::new() } else { buffer.clear() }
+}
+
+fn describe_failure(Error { code, message }: Error) -> Document {
+    if matches!(
+        code,
+        Code::INTERNAL | Code::DATA_CORRUPTION | Code::OPERATION_FAILED | Code::OUT_OF_DISK_SPACE
+    ) {
+        tracing::error!("a command failed: {message}");
+    }
+    let labels = (code == Code::SHUTDOWN_IN_PROGRESS).then(|| Value::from_iter(["RetryableWriteError"]));
+    doc! {"ok": 0.0, "errmsg": message, "code": code.0, "codeName": code.name(), "errorLabels": labels}
+}

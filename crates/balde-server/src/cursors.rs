@@ -1,0 +1,232 @@
+//! Cursors: queries whose results are being read a batch at a time.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use balde_query::{Code, Context, Result, Stream, ensure, error, fail};
+use balde_value::bson::{MAX_DOCUMENT_BYTES, write_element, write_framed};
+use balde_value::vector::ByteList;
+use balde_value::{Type, Value, Vector};
+use parking_lot::Mutex;
+
+use crate::command::{Command, SessionId};
+
+const IDLE_TIMEOUT: Duration = Duration::from_secs(10 * 60);
+/// A cursor that asked for no timeout still ends with its session.
+const SESSION_TIMEOUT: Duration = Duration::from_secs(30 * 60);
+
+/// Documents are turned into BSON about this much at a time, so that it stays in the CPU's cache.
+const PACK_BYTES: usize = 256 << 10;
+
+/// What a cursor is known by, also while a command is using it.
+pub struct Identity {
+    pub id: i64,
+    pub namespace: String,
+    pub session: Option<SessionId>,
+    is_killed: AtomicBool,
+}
+
+pub struct Cursor {
+    identity: Arc<Identity>,
+    context: Arc<Context>,
+    stream: Box<dyn Stream>,
+    /// Rows taken from the stream, and how many of them have been packed.
+    batch: (Vector, usize),
+    /// Packed documents, and how many of them have been sent.
+    packed: (ByteList, usize),
+    rows_per_pack: usize,
+    time_left: Option<Duration>,
+    timeout: Duration,
+    last_used: Instant,
+}
+
+/// How much of the result a reply should hold.
+pub struct Wanted {
+    pub field: &'static str,
+    pub rows: usize,
+    pub is_last: bool,
+}
+
+/// Makes `context` stop its query when the command's time is up, or its client has left.
+pub fn watch(
+    context: &Context,
+    command: &Command,
+    time_left: Option<Duration>,
+    cursor: Option<Arc<Identity>>,
+) {
+    let connection = Arc::downgrade(command.connection);
+    let is_abandoned = move || {
+        cursor.as_ref().is_some_and(|cursor| cursor.is_killed.load(Relaxed))
+            || connection.upgrade().is_none_or(|connection| connection.is_abandoned())
+    };
+    context.watch(time_left.map(|left| Instant::now() + left), Some(Arc::new(is_abandoned)));
+}
+
+impl Cursor {
+    pub fn new(
+        command: &Command,
+        namespace: String,
+        stream: Box<dyn Stream>,
+        context: Arc<Context>,
+    ) -> Cursor {
+        let identity =
+            Identity { id: fastrand::i64(1..), namespace, session: command.session, is_killed: false.into() };
+        Cursor {
+            identity: Arc::new(identity),
+            context,
+            stream,
+            batch: (Vector::missing(0), 0),
+            packed: (ByteList::default(), 0),
+            rows_per_pack: 16,
+            time_left: command.time_limit,
+            timeout: IDLE_TIMEOUT,
+            last_used: command.started,
+        }
+    }
+
+    pub fn without_idle_timeout(self) -> Cursor {
+        Cursor { timeout: SESSION_TIMEOUT, ..self }
+    }
+
+    /// Whether there is another document. It may have to be computed to find out.
+    fn has_more(&mut self) -> Result<bool> {
+        while self.packed.1 == self.packed.0.len() && self.batch.1 == self.batch.0.len() {
+            let Some(batch) = self.stream.next()? else { return Ok(false) };
+            self.batch = (batch, 0);
+        }
+        Ok(true)
+    }
+
+    /// The next document, after its type byte. At most `wanted_rows` more will be read for now.
+    fn peek(&mut self, wanted_rows: usize) -> Result<Option<&[u8]>> {
+        if self.packed.1 == self.packed.0.len() {
+            if !self.has_more()? {
+                return Ok(None);
+            }
+            let (batch, start) = &mut self.batch;
+            let end = batch.len().min(*start + self.rows_per_pack.min(wanted_rows));
+            let packed = batch.slice(std::mem::replace(start, end)..end).pack();
+            self.rows_per_pack = (PACK_BYTES * packed.len() / packed.size_bytes()).max(1);
+            self.packed = (packed, 0);
+        }
+        Ok(Some(self.packed.0.get(self.packed.1)))
+    }
+
+    /// Writes the items of a batch's array.
+    fn write_documents(&mut self, wanted_rows: usize, out: &mut Vec<u8>) -> Result<()> {
+        let (start, mut index) = (out.len(), itoa::Buffer::new());
+        for row in 0..wanted_rows {
+            let Some(tagged) = self.peek(wanted_rows - row)? else { break };
+            let document = &tagged[1..];
+            let size = document.len();
+            ensure!(
+                size <= MAX_DOCUMENT_BYTES,
+                Code::DOCUMENT_TOO_LARGE,
+                "a result has {size} bytes; the limit is {MAX_DOCUMENT_BYTES}"
+            );
+            if row > 0 && out.len() - start + size > MAX_DOCUMENT_BYTES {
+                break;
+            }
+            if out.len() + size > out.capacity() && out.len() > PACK_BYTES {
+                // Growing by doubling would copy a large reply several times over.
+                out.reserve((start + MAX_DOCUMENT_BYTES + 1024).saturating_sub(out.len()));
+            }
+            out.push(Type::Document as u8);
+            out.extend_from_slice(index.format(row).as_bytes());
+            out.push(0);
+            out.extend_from_slice(document);
+            self.packed.1 += 1;
+        }
+        Ok(())
+    }
+
+    /// Writes the reply's `cursor` field, and keeps the cursor if it has more.
+    pub fn reply(mut self, command: &mut Command, wanted: Wanted) -> Result<()> {
+        let (cursors, identity) = (&command.connection.server.cursors, self.identity.clone());
+        let spent =
+            |cursor: &Cursor| cursor.time_left.map(|left| left.saturating_sub(command.started.elapsed()));
+        watch(&self.context, command, spent(&self), Some(identity.clone()));
+
+        let mut is_open = Ok(false);
+        command.reply.extend(b"\x03cursor\0");
+        write_framed(command.reply, |out| {
+            out.push(Type::Array as u8);
+            out.extend(wanted.field.bytes().chain([0]));
+            write_framed(out, |out| {
+                let written = self.write_documents(wanted.rows, out);
+                is_open =
+                    written.and_then(|()| Ok(!wanted.is_last && (wanted.rows == 0 || self.has_more()?)));
+            });
+            write_element(
+                out,
+                "id",
+                &Value::Int64(if matches!(is_open, Ok(true)) { identity.id } else { 0 }),
+            );
+            write_element(out, "ns", &identity.namespace.as_str().into());
+        });
+        if matches!(is_open, Ok(true)) {
+            (self.time_left, self.last_used) = (spent(&self), Instant::now());
+            cursors.park(self);
+        } else if wanted.field != FIRST_BATCH {
+            cursors.0.lock().remove(&identity.id);
+        }
+        is_open.map(drop)
+    }
+}
+
+pub const FIRST_BATCH: &str = "firstBatch";
+
+/// The open cursors. One that a command is using has an entry without the cursor itself.
+#[derive(Default)]
+pub struct Cursors(Mutex<HashMap<i64, (Arc<Identity>, Option<Cursor>)>>);
+
+impl Cursors {
+    fn park(&self, cursor: Cursor) {
+        let mut cursors = self.0.lock();
+        if !cursor.identity.is_killed.load(Relaxed) {
+            cursors.insert(cursor.identity.id, (cursor.identity.clone(), Some(cursor)));
+        }
+    }
+
+    pub fn take(&self, id: i64, namespace: &str, session: Option<SessionId>) -> Result<Cursor> {
+        let mut cursors = self.0.lock();
+        let Some((identity, cursor)) = cursors.get_mut(&id) else {
+            fail!(Code::CURSOR_NOT_FOUND, "cursor {id} was not found")
+        };
+        ensure!(
+            identity.namespace == namespace,
+            Code::UNAUTHORIZED,
+            "cursor {id} does not belong to {namespace}"
+        );
+        ensure!(
+            identity.session.is_none_or(|own| Some(own) == session),
+            50738,
+            "cursor {id} belongs to another session"
+        );
+        cursor.take().ok_or_else(|| error!(Code::CURSOR_IN_USE, "cursor {id} is in use"))
+    }
+
+    /// Ends the cursors that pass `test`, and returns their ids.
+    pub fn kill_where(&self, test: impl Fn(&Identity) -> bool) -> Vec<i64> {
+        let mut cursors = self.0.lock();
+        let killed: Vec<_> = cursors.extract_if(|_, (identity, _)| test(identity)).collect();
+        killed.iter().for_each(|(_, (identity, _))| identity.is_killed.store(true, Relaxed));
+        drop(cursors);
+        killed.into_iter().map(|(id, _)| id).collect()
+    }
+
+    /// Counts the cursors that pass `test` as just used.
+    pub fn refresh(&self, test: impl Fn(&Identity) -> bool) {
+        let mut cursors = self.0.lock();
+        let idle = cursors.values_mut().filter_map(|(_, cursor)| cursor.as_mut());
+        idle.filter(|cursor| test(&cursor.identity)).for_each(|cursor| cursor.last_used = Instant::now());
+    }
+
+    pub fn expire(&self) {
+        self.0.lock().retain(|_, (_, cursor)| {
+            cursor.as_ref().is_none_or(|cursor| cursor.last_used.elapsed() < cursor.timeout)
+        });
+    }
+}

@@ -1,0 +1,91 @@
+//! Listening, and the life of the server as a whole.
+
+use std::io;
+use std::net::{SocketAddr, TcpListener};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use balde_engine::Database;
+use balde_query::{Result, STACK_BYTES};
+
+use crate::admission::Admission;
+use crate::connection::Connection;
+use crate::cursors::Cursors;
+
+const HOUSEKEEPING_INTERVAL: Duration = Duration::from_secs(60);
+const MAX_CONNECTIONS: usize = 10_000;
+
+pub struct Server {
+    pub(crate) database: Database,
+    pub(crate) cursors: Cursors,
+    pub(crate) admission: Admission,
+    pub(crate) is_stopping: AtomicBool,
+    open_connections: AtomicUsize,
+    total_connections: AtomicUsize,
+}
+
+impl Server {
+    /// `message_bytes` bounds the large messages that are being handled at any one time.
+    pub fn start(database: Database, message_bytes: usize) -> io::Result<Arc<Server>> {
+        let server = Arc::new(Server {
+            database,
+            cursors: Cursors::default(),
+            admission: Admission::new(message_bytes),
+            is_stopping: false.into(),
+            open_connections: 0.into(),
+            total_connections: 0.into(),
+        });
+        let weak = Arc::downgrade(&server);
+        std::thread::Builder::new().name("housekeeping".into()).spawn(move || {
+            loop {
+                std::thread::sleep(HOUSEKEEPING_INTERVAL);
+                let Some(server) = weak.upgrade() else { break };
+                server.cursors.expire();
+                if let Err(error) = server.database.expire_retry_records() {
+                    tracing::error!("expiring retry records failed: {error}");
+                }
+            }
+        })?;
+        Ok(server)
+    }
+
+    /// Serves clients on `listener` for as long as the process runs.
+    pub fn listen(self: &Arc<Server>, listener: TcpListener) -> io::Result<SocketAddr> {
+        let (address, server) = (listener.local_addr()?, self.clone());
+        std::thread::Builder::new().name("listen".into()).spawn(move || {
+            loop {
+                if let Err(error) = server.accept(&listener) {
+                    tracing::warn!("a connection could not be accepted: {error}");
+                    // The likely cause is a lack of file descriptors, which takes time to pass.
+                    std::thread::sleep(Duration::from_millis(50));
+                }
+            }
+        })?;
+        Ok(address)
+    }
+
+    fn accept(self: &Arc<Server>, listener: &TcpListener) -> io::Result<()> {
+        let (socket, peer) = listener.accept()?;
+        if self.open_connections.load(Relaxed) >= MAX_CONNECTIONS {
+            tracing::warn!("refused {peer}: there are {MAX_CONNECTIONS} connections already");
+            return Ok(());
+        }
+        let (server, id) = (self.clone(), self.total_connections.fetch_add(1, Relaxed) + 1);
+        let serve = move || {
+            server.open_connections.fetch_add(1, Relaxed);
+            if let Err(error) = Connection::serve(&server, socket, id) {
+                tracing::debug!("the connection from {peer} ended: {error}");
+            }
+            server.open_connections.fetch_sub(1, Relaxed);
+        };
+        std::thread::Builder::new().name("connection".into()).stack_size(STACK_BYTES).spawn(serve).map(drop)
+    }
+
+    /// Interrupts queries, refuses further commands, and closes the database.
+    pub fn stop(&self) -> Result<()> {
+        self.is_stopping.store(true, Relaxed);
+        self.cursors.kill_where(|_| true);
+        self.database.close()
+    }
+}
