@@ -14,6 +14,9 @@ const INTS: [i64; 6] = [i64::MIN, i64::MAX, i32::MIN as i64, i32::MAX as i64, (1
 const DOUBLES: [f64; 8] =
     [f64::NAN, f64::INFINITY, f64::NEG_INFINITY, -0.0, 0.1, 1e19, -1e19, 9007199254740992.0];
 
+/// 18 February 2018, when clocks in Brazil went back from midnight.
+const NEAR_A_CLOCK_CHANGE_MS: i64 = 1_518_919_200_000;
+
 pub struct Generator {
     pub rng: Rng,
 }
@@ -54,6 +57,9 @@ impl Generator {
         let text = Str::from(self.pick(&TEXTS));
         let id = ObjectId::from_parts(self.int() as u32, self.int() as u64);
         match ty {
+            Type::Date if self.rng.bool() => {
+                Value::Date(NEAR_A_CLOCK_CHANGE_MS + self.rng.i64(-99..99) * 1_800_000)
+            }
             Type::Int32 | Type::Int64 | Type::Date => Value::from_integer(ty, self.int()),
             Type::Bool => Value::Bool(self.rng.bool()),
             Type::Double if self.one_in(12) => Value::Double(self.pick(&DOUBLES)),
@@ -92,7 +98,13 @@ impl Generator {
 
     /// Values of one type, of a few, or of any, sometimes repeated in runs.
     pub fn column(&mut self, len: usize) -> Vec<Value> {
-        let types: Vec<Type> = (0..self.pick(&[1, 1, 1, 2, 3, 12])).map(|_| self.ty()).collect();
+        let types: Vec<Type> = (0..12).map(|_| self.ty()).collect();
+        self.column_of(len, &types)
+    }
+
+    /// Like [`Generator::column`], among these types.
+    pub fn column_of(&mut self, len: usize, types: &[Type]) -> Vec<Value> {
+        let types: Vec<Type> = (0..self.pick(&[1, 1, 1, 2, 3, 12])).map(|_| self.pick(types)).collect();
         let longest_run = self.pick(&[1, 1, 40]);
         let mut values = Vec::new();
         while values.len() < len {
@@ -113,9 +125,7 @@ impl Generator {
             .map(|row| columns.iter().map(|(name, values)| (name.clone(), values[row].clone())).collect())
             .collect()
     }
-}
 
-impl Generator {
     /// A vector of `values` in a random form.
     pub fn vector(&mut self, values: &[Value]) -> Vector {
         let runs = || values.chunk_by(Value::is_identical);
@@ -143,11 +153,14 @@ impl Generator {
                 let codes: Vec<u32> = values.iter().map(&mut code_of).collect();
                 Vector::dict(Lanes::from_codes(&codes, entries.len()), self.vector(&entries))
             }
-            _ => {
-                let packed = Vector::Values(values.to_vec().into()).pack();
-                let raw = packed.iter().map(|tagged| RawValue::from_tagged(tagged).expect("just packed"));
-                shred_values(raw, MAX_STORED_DEPTH).expect("just packed")
-            }
+            _ => self.shredded(values),
         }
+    }
+
+    /// A vector of `values` in the form that stored ones have.
+    pub fn shredded(&self, values: &[Value]) -> Vector {
+        let packed = Vector::Values(values.to_vec().into()).pack();
+        let raw = packed.iter().map(|tagged| RawValue::from_tagged(tagged).expect("just packed"));
+        shred_values(raw, MAX_STORED_DEPTH).expect("just packed")
     }
 }

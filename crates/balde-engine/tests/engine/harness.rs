@@ -1,0 +1,70 @@
+//! A database in a temporary folder, with one time series whose fields are `t` and `m`.
+
+use std::sync::Arc;
+
+use balde_engine::{Config, Database, Insert, Namespace};
+use balde_query::{Context, Parser, Result, Source};
+use balde_value::{Document, Value, doc};
+use tempfile::TempDir;
+
+pub struct Harness {
+    database: Option<Database>,
+    pub folder: TempDir,
+    pub name: Namespace,
+    config: Config,
+}
+
+impl Harness {
+    pub fn new(config: Config) -> Harness {
+        let (folder, name) = (TempDir::new().unwrap(), Namespace::new("test", "rows").unwrap());
+        let database = Database::open(folder.path(), config.clone()).unwrap();
+        database.create(&name, &doc! {"timeseries": doc! {"timeField": "t", "metaField": "m"}}).unwrap();
+        Harness { database: Some(database), folder, name, config }
+    }
+
+    pub fn database(&self) -> &Database {
+        self.database.as_ref().unwrap()
+    }
+
+    /// Opens the folder afresh. Unless `cleanly`, whatever was in the head is redone from the log.
+    pub fn restart(&mut self, cleanly: bool) {
+        if cleanly {
+            self.database().close().unwrap();
+        }
+        self.database = None;
+        self.database = Some(Database::open(self.folder.path(), self.config.clone()).unwrap());
+    }
+
+    pub fn into_folder(self) -> TempDir {
+        self.folder
+    }
+
+    pub fn insert(&self, documents: &[Document]) {
+        let bytes: Vec<Vec<u8>> = documents.iter().map(Document::to_bytes).collect();
+        let slices: Vec<&[u8]> = bytes.iter().map(Vec::as_slice).collect();
+        let outcome =
+            self.database().insert(&self.name, &Insert { durable: false, ..Insert::of(&slices) }).unwrap();
+        assert_eq!(outcome.written, documents.len(), "{:?}", outcome.errors);
+    }
+
+    pub fn run_on(&self, source: &dyn Source, pipeline: &[Value]) -> Result<(Vec<Value>, Arc<Context>)> {
+        let context = Arc::new(self.database().context());
+        let mut stream = Parser::new(context.clone()).pipeline(pipeline)?.open(source, &context)?;
+        let mut results = Vec::new();
+        while let Some(batch) = stream.next()? {
+            results.extend(batch.to_values().into_vec());
+        }
+        Ok((results, context))
+    }
+
+    pub fn run(&self, pipeline: &[Value]) -> Result<(Vec<Value>, Arc<Context>)> {
+        self.run_on(&*self.database().source(&self.name), pipeline)
+    }
+}
+
+/// The documents as BSON, in an order that does not depend on how they were stored.
+pub fn as_sorted_bytes<'a>(documents: impl IntoIterator<Item = &'a Document>) -> Vec<Vec<u8>> {
+    let mut bytes: Vec<Vec<u8>> = documents.into_iter().map(Document::to_bytes).collect();
+    bytes.sort();
+    bytes
+}
