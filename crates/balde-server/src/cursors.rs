@@ -178,9 +178,11 @@ impl Cursor {
 
 pub const FIRST_BATCH: &str = "firstBatch";
 
-/// The open cursors. One that a command is using has an entry without the cursor itself.
+/// While a command is using a cursor, its entry is without the cursor itself.
+type Entry = (Arc<Identity>, Option<Cursor>);
+
 #[derive(Default)]
-pub struct Cursors(Mutex<HashMap<i64, (Arc<Identity>, Option<Cursor>)>>);
+pub struct Cursors(Mutex<HashMap<i64, Entry>>);
 
 impl Cursors {
     fn park(&self, cursor: Cursor) {

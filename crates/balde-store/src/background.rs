@@ -18,15 +18,14 @@ pub struct Workers(Vec<JoinHandle<()>>);
 
 impl Workers {
     pub fn start(shared: &Arc<Shared>) -> Workers {
-        let jobs: [(&str, fn(&Shared)); 3] = [("flush", flush), ("compact", compact), ("sync", sync)];
-        let spawn = |(name, job): (&str, fn(&Shared))| {
+        let spawn = |name: &str, job: fn(&Shared)| {
             let shared = shared.clone();
             std::thread::Builder::new()
                 .name(name.into())
                 .spawn(move || job(&shared))
                 .expect("a thread can be started")
         };
-        Workers(jobs.map(spawn).into())
+        Workers(vec![spawn("flush", flush), spawn("compact", compact), spawn("sync", sync)])
     }
 
     /// Waits for the threads, which end once the store is closed.

@@ -11,6 +11,9 @@ use crate::{Change, Lsn};
 /// Reads always want the latest value, so the tree need keep no older one.
 const LATEST: SeqNo = SeqNo::MAX;
 
+/// Called with a key and its value.
+pub type VisitEntry<'a> = dyn FnMut(&[u8], &[u8]) -> Result<()> + 'a;
+
 pub struct Kv {
     tree: AnyTree,
     dir: PathBuf,
@@ -34,7 +37,7 @@ impl Kv {
         Ok(describe(&self.dir, self.tree.get(key, LATEST))?.map(|value| value.to_vec()))
     }
 
-    pub fn scan(&self, prefix: &[u8], visit: &mut dyn FnMut(&[u8], &[u8]) -> Result<()>) -> Result<()> {
+    pub fn scan(&self, prefix: &[u8], visit: &mut VisitEntry) -> Result<()> {
         self.tree.prefix(prefix, LATEST, None).try_for_each(|entry| {
             let (key, value) = describe(&self.dir, entry.into_inner())?;
             visit(&key, &value)

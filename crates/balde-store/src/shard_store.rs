@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use crate::disk::Disk;
 use crate::error::{Error, Result};
-use crate::kv::Kv;
+use crate::kv::{Kv, VisitEntry};
 use crate::log::{Entry, Log};
 use crate::record::{self, Parsed};
 use crate::{Change, Clock, Destination, Limits, Lsn, Record, Rows};
@@ -22,7 +22,7 @@ pub trait ShardStore: Send + Sync {
 
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>>;
     /// Visits the entries whose keys start with `prefix`, in order.
-    fn scan(&self, prefix: &[u8], visit: &mut dyn FnMut(&[u8], &[u8]) -> Result<()>) -> Result<()>;
+    fn scan(&self, prefix: &[u8], visit: &mut VisitEntry) -> Result<()>;
 
     /// Visits, in order, the logged inserts that `wanted` asks for.
     fn replay(
@@ -127,7 +127,7 @@ impl ShardStore for LocalShardStore {
         self.kv.get(key)
     }
 
-    fn scan(&self, prefix: &[u8], visit: &mut dyn FnMut(&[u8], &[u8]) -> Result<()>) -> Result<()> {
+    fn scan(&self, prefix: &[u8], visit: &mut VisitEntry) -> Result<()> {
         self.kv.scan(prefix, visit)
     }
 
