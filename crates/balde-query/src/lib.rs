@@ -4,12 +4,14 @@
 //! written once, over values. Typed kernels apply it in tight loops where a vector's form allows,
 //! and decline whatever they cannot do exactly.
 
+mod collation;
 mod context;
 mod datetime;
 mod error;
 mod exec;
 mod expr;
 pub mod filter;
+mod geo;
 mod group;
 mod numbers;
 mod options;
@@ -19,7 +21,9 @@ mod projection;
 mod sort;
 mod source;
 mod stages;
+mod window;
 
+pub use collation::Collator;
 pub use context::{Context, MemoryPool, ScanCounts};
 pub use error::{Code, Error, Result};
 pub use exec::{STACK_BYTES, Stream};

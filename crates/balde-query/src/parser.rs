@@ -6,7 +6,7 @@ use balde_value::bson::MAX_MESSAGE_DEPTH;
 use balde_value::{Document, Path, Str, Value};
 
 use crate::expr::{Expr, VariableId};
-use crate::{Code, Context, Result, ensure, fail};
+use crate::{Code, Collator, Context, Result, ensure, fail};
 
 #[derive(Clone)]
 enum Binding {
@@ -17,6 +17,8 @@ enum Binding {
 #[derive(Clone)]
 pub struct Parser {
     pub(crate) context: Arc<Context>,
+    /// How the query compares strings.
+    pub collator: Collator,
     /// The innermost comes last.
     bindings: Vec<(Str, Binding)>,
     next_variable: VariableId,
@@ -24,7 +26,7 @@ pub struct Parser {
 
 impl Parser {
     pub fn new(context: Arc<Context>) -> Parser {
-        Parser { context, bindings: Vec::new(), next_variable: 0 }
+        Parser { context, collator: Collator::default(), bindings: Vec::new(), next_variable: 0 }
     }
 
     /// Evaluates a command's `let`, whose variables are constants to the whole query.

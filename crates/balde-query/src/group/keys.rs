@@ -8,6 +8,7 @@ use hashbrown::HashMap;
 
 use super::numbering::{Numbering, Numbers};
 use super::pick::Chunks;
+use crate::Collator;
 
 /// Runs shorter than this on average are quicker to accumulate row by row.
 const MIN_RUN_ROWS: usize = 8;
@@ -69,6 +70,7 @@ impl Groups {
 
 /// The keys seen so far. Each part is numbered alone, and the numbers are then paired up.
 pub struct Keys {
+    collator: Collator,
     numberings: Vec<Numbering>,
     /// For each part after the first: the number of the parts so far together with it.
     pairs: Vec<HashMap<(u32, u32), u32>>,
@@ -80,8 +82,9 @@ pub struct Keys {
 }
 
 impl Keys {
-    pub fn new(parts: usize) -> Keys {
+    pub fn new(parts: usize, collator: &Collator) -> Keys {
         Keys {
+            collator: collator.clone(),
             numberings: (0..parts).map(|_| Numbering::default()).collect(),
             pairs: vec![HashMap::new(); parts - 1],
             group_of_number: Vec::new(),
@@ -111,11 +114,11 @@ impl Keys {
 
     /// `parts` must have at least one row.
     pub fn assign(&mut self, parts: &[Vector]) -> Groups {
-        let mut numbers = self.numberings[0].number(&parts[0]);
+        let mut numbers = self.numberings[0].number(&self.collator.keys(&parts[0]));
         for ((part, numbering), pairs) in
             parts[1..].iter().zip(&mut self.numberings[1..]).zip(&mut self.pairs)
         {
-            numbers = pair(numbers, numbering.number(part), pairs);
+            numbers = pair(numbers, numbering.number(&self.collator.keys(part)), pairs);
         }
         let Numbers { mut ids, mut ends } = numbers;
 

@@ -23,7 +23,7 @@ use self::state::State;
 use crate::exec::{self, Input, Stream};
 use crate::expr::{Comparison, Expr, Scope};
 use crate::parser::check_field_name;
-use crate::{Direction, Parser, Result, ensure, error, fail};
+use crate::{Collator, Direction, Parser, Result, ensure, error, fail};
 
 #[derive(Clone)]
 pub struct Group {
@@ -31,6 +31,7 @@ pub struct Group {
     key_names: Option<Vec<Str>>,
     pub key_parts: Vec<Expr>,
     pub outputs: Vec<Output>,
+    collator: Collator,
     pub from_statistics: Option<FromStatistics>,
     pub early_stop: Option<EarlyStop>,
 }
@@ -90,7 +91,7 @@ impl Parser {
             );
             outputs.push(self.output(name, accumulator)?);
         }
-        Ok(Group::new(key, outputs))
+        Ok(Group::new(key, outputs, &self.collator))
     }
 
     pub(crate) fn output(&mut self, name: &Str, accumulator: &Value) -> Result<Output> {
@@ -115,7 +116,7 @@ impl Output {
 }
 
 impl Group {
-    pub fn new(key: Expr, outputs: Vec<Output>) -> Group {
+    pub fn new(key: Expr, outputs: Vec<Output>, collator: &Collator) -> Group {
         let (key_names, key_parts) = match key {
             Expr::Object(parts) if !parts.is_empty() => {
                 let (names, parts) = parts.into_iter().unzip();
@@ -123,7 +124,14 @@ impl Group {
             }
             key => (None, vec![key]),
         };
-        Group { key_names, key_parts, outputs, from_statistics: None, early_stop: None }
+        Group {
+            key_names,
+            key_parts,
+            outputs,
+            collator: collator.clone(),
+            from_statistics: None,
+            early_stop: None,
+        }
     }
 
     pub fn needs(&self) -> Fields {

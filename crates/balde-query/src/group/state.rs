@@ -41,7 +41,7 @@ fn column_name(index: usize) -> Str {
 impl State {
     pub fn new(group: &Arc<Group>, context: &Arc<Context>) -> State {
         State {
-            keys: Keys::new(group.key_parts.len()),
+            keys: Keys::new(group.key_parts.len(), &group.collator),
             accumulators: group.outputs.iter().map(|output| output.aggregate.start()).collect(),
             reservation: Reservation::new(context),
             group: group.clone(),
@@ -116,8 +116,10 @@ impl State {
         let hasher = foldhash::quality::FixedState::with_seed(self.splits);
         let mut rows_of_partitions = vec![Vec::new(); PARTITIONS];
         for row in 0..len {
-            let key: Vec<Value> =
-                columns[..self.group.key_parts.len()].iter().map(|part| part.get(row)).collect();
+            let key: Vec<Value> = columns[..self.group.key_parts.len()]
+                .iter()
+                .map(|part| self.group.collator.key(&part.get(row)).into_owned())
+                .collect();
             rows_of_partitions[hasher.hash_one(key) as usize % PARTITIONS].push(row as u32);
         }
         let fields: Vec<_> =

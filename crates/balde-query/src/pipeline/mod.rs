@@ -62,7 +62,8 @@ impl Parser {
     fn find_stages(&mut self, find: &Find) -> Result<Vec<Stage>> {
         let mut stages = vec![Stage::Match(self.filter(&find.filter)?)];
         if !find.sort.is_empty() {
-            stages.push(Stage::Sort(Sort { keys: SortKeys::parse(&find.sort)?, limit: None }));
+            stages
+                .push(Stage::Sort(Sort { keys: SortKeys::parse(&find.sort, &self.collator)?, limit: None }));
         }
         stages.extend((find.skip > 0).then_some(Stage::Skip(find.skip)));
         stages.extend((find.limit > 0).then_some(Stage::Limit(find.limit)));
@@ -87,7 +88,7 @@ impl Parser {
         Ok(Pipeline::new(vec![
             Stage::Match(self.filter(filter)?),
             Stage::transform(DistinctValues(crate::parser::parse_path(key)?)),
-            Stage::Group(Group::new(Expr::Field(Path::parse("_id")), Vec::new())),
+            Stage::Group(Group::new(Expr::Field(Path::parse("_id")), Vec::new(), &self.collator)),
         ]))
     }
 }
@@ -101,15 +102,16 @@ impl Pipeline {
     pub fn open(self, source: &dyn Source, context: &Arc<Context>) -> Result<Box<dyn Stream>> {
         let (request, stages) = plan::plan(self.stages, source.series_fields(), Fields::All);
         let scan = Input::from_scan(source.scan(request, context)?, context);
-        Ok(Box::new(stages.into_iter().fold(scan, open_stage)))
+        Ok(Box::new(stages.into_iter().try_fold(scan, open_stage)?))
     }
 }
 
-fn open_stage(mut input: Input, stage: Stage) -> Input {
+fn open_stage(mut input: Input, stage: Stage) -> Result<Input> {
     let context = input.context().clone();
     let stream: Box<dyn Stream> = match stage {
-        Stage::Match(filter) => return input.then(Arc::new(filter)),
-        Stage::Transform(transform) => return input.then(transform),
+        Stage::Match(filter) => return Ok(input.then(Arc::new(filter))),
+        Stage::Transform(transform) => return Ok(input.then(transform)),
+        Stage::Operator(operator) => return operator.open(input),
         Stage::Group(group) => group.open(input),
         Stage::Sort(sort) => sort.open(input),
         Stage::Skip(mut left) => Box::new(move || {
@@ -124,5 +126,5 @@ fn open_stage(mut input: Input, stage: Stage) -> Input {
             Ok(batch.map(|batch| batch.slice(0..left.min(batch.len()))).inspect(|kept| left -= kept.len()))
         }),
     };
-    Input::from_stream(stream, &context)
+    Ok(Input::from_stream(stream, &context))
 }

@@ -90,7 +90,7 @@ impl Lineage<'_> {
 
     fn plan_sort(&self, sort: &Sort, after: &[Stage], request: &mut ScanRequest) {
         let is_time = |path| self.trace_path(path).is_some_and(|expr| expr.is_time(self.series));
-        let keys = &sort.keys.0[..];
+        let keys = &sort.keys.paths[..];
         let series_keys =
             keys.iter().take_while(|(path, _)| self.is_per_series(self.trace_path(path))).count();
         let Some(&(_, direction)) = keys.get(series_keys).filter(|(path, _)| is_time(path)) else { return };
@@ -148,7 +148,7 @@ impl Lineage<'_> {
 
     fn early_stop_for(&self, group: &Group, after: &[Stage]) -> Option<EarlyStop> {
         let (between, [Stage::Sort(sort), ..]) = after.split_at(row_keepers(after)) else { return None };
-        let (path, direction) = sort.keys.0[0].clone();
+        let (path, direction) = sort.keys.paths[0].clone();
         let Expr::Field(path) = trace(&Expr::Field(path), between)? else { return None };
         let part = group.key_part_at(&path)?;
         let of_time = trace(&group.key_parts[part], self.stages)?;

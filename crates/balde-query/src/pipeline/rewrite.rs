@@ -1,6 +1,9 @@
 //! Reordering stages so that rows are dropped as early as they can be. Results do not change.
 
+use balde_value::Path;
+
 use crate::Filter;
+use crate::expr::Expr;
 use crate::stages::Stage;
 
 pub fn rewrite(stages: Vec<Stage>) -> Vec<Stage> {
@@ -22,22 +25,25 @@ fn push_filter(stages: &mut Vec<Stage>, filter: Filter) {
     let mut passed = Vec::new();
     while !moving.is_empty() {
         let Some(stage) = stages.pop() else { break };
+        if let Stage::Match(earlier) = stage {
+            moving.splice(0..0, earlier.into_conjuncts());
+            continue;
+        }
+        let origin = |path: &Path| match &stage {
+            Stage::Transform(transform) => transform.origin(path),
+            Stage::Operator(operator) => {
+                operator.commutes_with_filter_on(path).then(|| Expr::Field(path.clone()))
+            }
+            Stage::Sort(sort) => sort.limit.is_none().then(|| Expr::Field(path.clone())),
+            _ => None,
+        };
         let mut staying = Vec::new();
-        match stage {
-            Stage::Match(earlier) => {
-                moving.splice(0..0, earlier.into_conjuncts());
-                continue;
+        for conjunct in std::mem::take(&mut moving) {
+            // One that reads no field has no path by which a stage could hold it back.
+            match conjunct.renamed(&origin).filter(|_| !conjunct.fields().is_empty()) {
+                Some(renamed) => moving.push(renamed),
+                None => staying.push(conjunct),
             }
-            Stage::Sort(ref sort) if sort.limit.is_none() => {}
-            Stage::Transform(ref transform) => {
-                for conjunct in std::mem::take(&mut moving) {
-                    match conjunct.renamed(&|path| transform.origin(path)) {
-                        Some(renamed) => moving.push(renamed),
-                        None => staying.push(conjunct),
-                    }
-                }
-            }
-            _ => staying = std::mem::take(&mut moving),
         }
         passed.extend((!staying.is_empty()).then(|| Stage::Match(Filter::all(staying))));
         passed.push(stage);

@@ -37,19 +37,21 @@ fn advance<'a>((mut value, mut path): Cursor<'a>) -> Cursor<'a> {
 }
 
 impl SortKeys {
-    /// One vector per key.
+    /// One vector per key, with the collation applied.
     pub fn values(&self, documents: &Vector) -> Result<Vec<Vector>> {
-        let plain =
-            self.0.iter().map(|(path, _)| without_arrays(documents, path).map(|values| values.or_null()));
+        let plain = self.paths.iter().map(|(path, _)| {
+            without_arrays(documents, path).map(|values| self.collator.keys(&values.or_null()))
+        });
         if let Some(values) = plain.collect() {
             return Ok(values);
         }
         let mut needed = balde_value::Fields::NONE;
         self.add_fields(&mut needed);
         let all = balde_value::vector::Selection::Range(0..documents.len());
-        let mut columns = vec![Vec::new(); self.0.len()];
-        for document in documents.select_fields(&all, &needed).to_values().iter() {
-            let key = self.first_key(self.0.iter().map(|(path, _)| Ok((document, &path[..]))).collect())?;
+        let mut columns = vec![Vec::new(); self.paths.len()];
+        for document in self.collator.keys(&documents.select_fields(&all, &needed)).to_values().iter() {
+            let key =
+                self.first_key(self.paths.iter().map(|(path, _)| Ok((document, &path[..]))).collect())?;
             columns.iter_mut().zip(key).for_each(|(column, value)| column.push(value));
         }
         Ok(columns.into_iter().map(Vector::from_values).collect())
@@ -62,7 +64,7 @@ impl SortKeys {
         };
         a.iter()
             .zip(b)
-            .zip(self.0.iter())
+            .zip(self.paths.iter())
             .map(directed)
             .find(|ordering| ordering.is_ne())
             .unwrap_or(Ordering::Equal)

@@ -14,7 +14,7 @@ use crate::context::Reservation;
 use crate::exec::{self, BATCH_ROWS, Input, Sink, Stream};
 use crate::expr::Comparison;
 use crate::parser::parse_path;
-use crate::{Code, Context, Direction, Result, ensure, fail};
+use crate::{Code, Collator, Context, Direction, Result, ensure, fail};
 
 const MAX_KEYS: usize = 32;
 
@@ -22,10 +22,13 @@ const MAX_KEYS: usize = 32;
 const SORT_BYTES_PER_ROW: usize = 32;
 
 #[derive(Clone)]
-pub struct SortKeys(pub Arc<[(Path, Direction)]>);
+pub struct SortKeys {
+    pub paths: Arc<[(Path, Direction)]>,
+    pub collator: Collator,
+}
 
 impl SortKeys {
-    pub fn parse(specification: &Document) -> Result<SortKeys> {
+    pub fn parse(specification: &Document, collator: &Collator) -> Result<SortKeys> {
         ensure!(!specification.is_empty(), 15976, "a sort needs at least one key");
         ensure!(specification.len() <= MAX_KEYS, 13103, "a sort can have at most {MAX_KEYS} keys");
         let key = |(name, direction): (&balde_value::Str, &Value)| {
@@ -39,11 +42,14 @@ impl SortKeys {
             };
             Ok((parse_path(name)?, direction))
         };
-        specification.iter().map(key).collect::<Result<_>>().map(SortKeys)
+        Ok(SortKeys {
+            paths: specification.iter().map(key).collect::<Result<_>>()?,
+            collator: collator.clone(),
+        })
     }
 
     pub fn add_fields(&self, fields: &mut Fields) {
-        self.0.iter().for_each(|(path, _)| fields.add(path));
+        self.paths.iter().for_each(|(path, _)| fields.add(path));
     }
 }
 
@@ -146,10 +152,13 @@ impl Sorter {
 impl Sink for Sorter {
     fn push(&mut self, mut documents: Vector) -> Result<()> {
         if let Some(cutoff) = &self.cutoff {
-            let is_ascending = self.sort.keys.0[0].1 == Direction::Ascending;
+            let is_ascending = self.sort.keys.paths[0].1 == Direction::Ascending;
             // With one key, a row that ties comes later and so loses.
-            let can_win =
-                Comparison { less: is_ascending, equal: self.sort.keys.0.len() > 1, greater: !is_ascending };
+            let can_win = Comparison {
+                less: is_ascending,
+                equal: self.sort.keys.paths.len() > 1,
+                greater: !is_ascending,
+            };
             let rows = can_win.rows(&self.sort.keys.values(&documents)?[0], cutoff);
             if !rows.any() {
                 return Ok(());

@@ -89,7 +89,7 @@ impl SortKeys {
             return Ok(Vec::new());
         }
         let mut columns = Vec::new();
-        for (values, (_, direction)) in self.values(documents)?.iter().zip(self.0.iter()) {
+        for (values, (_, direction)) in self.values(documents)?.iter().zip(self.paths.iter()) {
             context.check()?;
             let mut codes = codes(values);
             let (min, max) =

@@ -1,6 +1,8 @@
 //! The stages of a pipeline, and how each is written.
 
+mod densify;
 mod distinct;
+mod fill;
 mod nesting;
 
 use std::sync::Arc;
@@ -9,6 +11,7 @@ use balde_value::{Fields, Path, Value, Vector, doc};
 
 pub use self::distinct::DistinctValues;
 pub use self::nesting::NestingGuard;
+use crate::exec::Input;
 use crate::expr::Expr;
 use crate::group::Group;
 use crate::parser::check_field_name;
@@ -19,6 +22,7 @@ use crate::{Code, Context, Filter, Parser, Result, ensure, error, fail};
 pub enum Stage {
     Match(Filter),
     Transform(Arc<dyn Transform>),
+    Operator(Arc<dyn Operator>),
     Group(Group),
     Sort(Sort),
     Skip(usize),
@@ -44,6 +48,20 @@ pub trait Transform: Send + Sync {
     }
 }
 
+/// A stage that keeps state from one batch to the next.
+pub trait Operator: Send + Sync {
+    /// Work should wait until the output is read.
+    fn open(self: Arc<Self>, input: Input) -> Result<Input>;
+
+    /// What it must be given, if `wanted` is what is read of its output.
+    fn needs(&self, wanted: &Fields) -> Fields;
+
+    /// Whether a later filter on `path` gives the same result if it runs before this stage.
+    fn commutes_with_filter_on(&self, _path: &Path) -> bool {
+        false
+    }
+}
+
 impl Transform for Filter {
     fn apply(&self, documents: Vector, context: &Context) -> Result<Vector> {
         Ok(documents.filter(&self.select(&documents, context)?))
@@ -65,6 +83,10 @@ impl Stage {
         Stage::Transform(Arc::new(transform))
     }
 
+    pub fn operator(operator: impl Operator + 'static) -> Stage {
+        Stage::Operator(Arc::new(operator))
+    }
+
     pub fn as_transform(&self) -> Option<&dyn Transform> {
         match self {
             Stage::Match(filter) => Some(filter),
@@ -77,6 +99,7 @@ impl Stage {
         match self {
             Stage::Match(filter) => return filter.needs(&wanted),
             Stage::Transform(transform) => return transform.needs(&wanted),
+            Stage::Operator(operator) => return operator.needs(&wanted),
             Stage::Group(group) => return group.needs(),
             Stage::Sort(sort) => sort.keys.add_fields(&mut wanted),
             Stage::Skip(_) | Stage::Limit(_) => {}
@@ -107,9 +130,15 @@ impl Parser {
             }
             "$addFields" | "$set" => Stage::transform(self.added_fields(object(40272)?)?),
             "$group" => Stage::Group(self.group(argument)?),
-            "$sort" => Stage::Sort(Sort { keys: SortKeys::parse(object(15973)?)?, limit: None }),
+            "$sort" => {
+                Stage::Sort(Sort { keys: SortKeys::parse(object(15973)?, &self.collator)?, limit: None })
+            }
             "$skip" => Stage::Skip(count(5107200, 0)?),
             "$limit" => Stage::Limit(count(15958, 1)?),
+            "$setWindowFields" => return self.window_fields(argument),
+            "$fill" => return self.fill(argument),
+            "$densify" => return self.densify(argument),
+            "$geoNear" => return self.geo_near(argument),
             "$count" => return self.count(argument),
             _ => fail!(Code(40324), "{name} is not a stage that balde knows"),
         }])
@@ -122,7 +151,7 @@ impl Parser {
         check_field_name(name)?;
         ensure!(name != "_id" && !name.starts_with('$'), 15948, "$count cannot name its field '{name}'");
         let output = self.output(&name.into(), &doc! {"$sum": 1}.into())?;
-        let group = Group::new(Expr::Const(Value::Null), vec![output]);
+        let group = Group::new(Expr::Const(Value::Null), vec![output], &self.collator);
         Ok(vec![Stage::Group(group), Stage::transform(self.projection(&doc! {"_id": 0})?)])
     }
 }

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use balde_engine::Namespace;
-use balde_query::{Code, Context, Find, Options, Parser, Pipeline, Result, Stream, ensure, error, fail};
+use balde_query::{
+    Code, Collator, Context, Find, Options, Parser, Pipeline, Result, Stream, ensure, error, fail,
+};
 use balde_value::bson::MAX_DOCUMENT_BYTES;
 use balde_value::{Document, Value, doc};
 
@@ -28,14 +30,8 @@ impl Query {
         watch(&context, command, command.time_limit, None);
         let context = Arc::new(context);
         let mut parser = Parser::new(context.clone());
+        parser.collator = Collator::parse(&command.options.document("collation")?.unwrap_or_default())?;
         parser.bind_constants(&command.options.document("let")?.unwrap_or_default())?;
-        if command
-            .options
-            .document("collation")?
-            .is_some_and(|given| !given.is_empty() && given != doc! {"locale": "simple"})
-        {
-            fail!(Code::NOT_SUPPORTED, "balde does not support 'collation' in {}", command.name);
-        }
         check_hint(command, &name)?;
         Ok(Query { name, context, parser })
     }

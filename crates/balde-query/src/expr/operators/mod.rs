@@ -2,7 +2,7 @@
 
 mod arithmetic;
 pub mod compare;
-mod date_trunc;
+mod dates;
 mod kernels;
 mod logic;
 mod math;
@@ -26,7 +26,6 @@ type Family = &'static [(&'static str, Parse)];
 const FAMILIES: &[Family] = &[
     arithmetic::OPERATORS,
     compare::OPERATORS,
-    date_trunc::OPERATORS,
     logic::OPERATORS,
     math::OPERATORS,
     statistics::OPERATORS,
@@ -35,7 +34,7 @@ const FAMILIES: &[Family] = &[
 
 pub fn find(name: &str) -> Option<Parse> {
     static BY_NAME: LazyLock<HashMap<&str, Parse>> =
-        LazyLock::new(|| FAMILIES.concat().into_iter().collect());
+        LazyLock::new(|| [FAMILIES, dates::FAMILIES].concat().concat().into_iter().collect());
     BY_NAME.get(name).copied()
 }
 

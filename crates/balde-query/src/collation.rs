@@ -1,0 +1,155 @@
+//! Collation: comparing strings by the rules of a language.
+//!
+//! Nothing else knows those rules. Code that compares, sorts or groups first replaces each string
+//! in a value by its sort key, which is a string too, and then goes on as it always does.
+
+use std::borrow::Cow;
+use std::cmp::Ordering;
+use std::sync::Arc;
+
+use balde_value::{Document, Str, Value, Vector};
+use icu_collator::options::{AlternateHandling, CaseLevel, CollatorOptions, MaxVariable, Strength};
+use icu_collator::preferences::{CollationCaseFirst, CollationNumericOrdering};
+use icu_collator::{CollatorBorrowed, CollatorPreferences};
+
+use crate::expr::{Expr, Form, Scope};
+use crate::{Code, Options, Result, ensure, error, fail};
+
+/// By default strings compare by their bytes.
+#[derive(Clone, Default)]
+pub struct Collator(Option<Arc<CollatorBorrowed<'static>>>);
+
+/// The value of an option that names one of a few `choices`.
+fn choice<T: Copy>(options: &mut Options, name: &str, choices: &[(&str, T)]) -> Result<Option<T>> {
+    let Some(given) = options.string(name)? else { return Ok(None) };
+    let chosen = choices.iter().find(|(choice, _)| given == *choice).map(|&(_, value)| Some(value));
+    chosen.ok_or_else(|| error!(Code::BAD_VALUE, "{given:?} is not a value of '{name}' in a collation"))
+}
+
+/// Reads ICU's older spelling of a locale, such as `de@collation=phonebook` or `fr_CA`.
+fn parse_locale(name: &str) -> Option<icu_locale_core::Locale> {
+    let (language, variant) = name.split_once("@collation=").unwrap_or((name, ""));
+    let extension = match variant {
+        "" => String::new(),
+        "phonebook" => "-u-co-phonebk".into(),
+        "traditional" => "-u-co-trad".into(),
+        "dictionary" => "-u-co-dict".into(),
+        other => format!("-u-co-{other}"),
+    };
+    let locale: icu_locale_core::Locale =
+        format!("{}{extension}", language.replace("_POSIX", "").replace('_', "-")).parse().ok()?;
+    // A real language is one for which the likely script is known.
+    let mut likely = locale.id.clone();
+    icu_locale::LocaleExpander::new_extended().maximize(&mut likely);
+    likely.script.and(Some(locale))
+}
+
+impl Collator {
+    pub fn parse(specification: &Document) -> Result<Collator> {
+        if specification.is_empty() {
+            return Ok(Collator::default());
+        }
+        let mut given = Options::new("a collation", specification);
+        let name = given.required("locale", Options::string)?;
+        if name == "simple" {
+            return given.finish_with(Code::FAILED_TO_PARSE).map(|()| Collator::default());
+        }
+        let locale =
+            parse_locale(&name).ok_or_else(|| error!(Code::BAD_VALUE, "{name:?} is not a known locale"))?;
+        let (mut preferences, mut options) = (CollatorPreferences::from(&locale), CollatorOptions::default());
+        options.strength = match given.integer("strength")? {
+            None => None,
+            Some(1) => Some(Strength::Primary),
+            Some(2) => Some(Strength::Secondary),
+            Some(3) => Some(Strength::Tertiary),
+            Some(4) => Some(Strength::Quaternary),
+            Some(5) => Some(Strength::Identical),
+            Some(other) => fail!(Code::BAD_VALUE, "a collation's strength is from 1 to 5, not {other}"),
+        };
+        options.case_level =
+            given.bool("caseLevel")?.map(|on| if on { CaseLevel::On } else { CaseLevel::Off });
+        let alternates =
+            [("non-ignorable", AlternateHandling::NonIgnorable), ("shifted", AlternateHandling::Shifted)];
+        options.alternate_handling = choice(&mut given, "alternate", &alternates)?;
+        options.max_variable = choice(
+            &mut given,
+            "maxVariable",
+            &[("punct", MaxVariable::Punctuation), ("space", MaxVariable::Space)],
+        )?;
+        let cases = [
+            ("upper", CollationCaseFirst::Upper),
+            ("lower", CollationCaseFirst::Lower),
+            ("off", CollationCaseFirst::False),
+        ];
+        preferences.case_first = choice(&mut given, "caseFirst", &cases)?;
+        preferences.numeric_ordering =
+            given.flag("numericOrdering")?.then_some(CollationNumericOrdering::True);
+        let is_backwards = given.bool("backwards")?;
+        let is_default = is_backwards.is_none_or(|backwards| backwards == name.starts_with("fr_CA"));
+        ensure!(
+            is_default,
+            Code::NOT_SUPPORTED,
+            "balde sorts accents backwards in the locale fr_CA, and only there"
+        );
+        // Text is always normalised, which gives the same order for all that does not need it.
+        given.flag("normalization")?;
+        given.string("version")?;
+        given.finish()?;
+        let collator = icu_collator::Collator::try_new(preferences, options);
+        Ok(Collator(Some(Arc::new(
+            collator.map_err(|cause| error!(Code::BAD_VALUE, "the collation cannot be used: {cause}"))?,
+        ))))
+    }
+
+    pub fn is_simple(&self) -> bool {
+        self.0.is_none()
+    }
+
+    /// A value that compares with other keys as `value` does under the collation.
+    pub fn key<'a>(&self, value: &'a Value) -> Cow<'a, Value> {
+        let Some(collator) = &self.0 else { return Cow::Borrowed(value) };
+        Cow::Owned(match value {
+            Value::String(text) | Value::Symbol(text) => {
+                let mut bytes = Vec::new();
+                let Ok(()) = collator.write_sort_key_to(text, &mut bytes);
+                // UTF-8 keeps the order of code points, so a character can stand for each byte.
+                Value::String(bytes.into_iter().map(char::from).collect::<Str>())
+            }
+            Value::Array(items) => items.iter().map(|item| self.key(item).into_owned()).collect(),
+            Value::Document(fields) => Value::Document(
+                fields.iter().map(|(name, field)| (name.clone(), self.key(field).into_owned())).collect(),
+            ),
+            _ => return Cow::Borrowed(value),
+        })
+    }
+
+    /// [`Collator::key`] for each row.
+    pub fn keys(&self, values: &Vector) -> Vector {
+        if self.is_simple() {
+            return values.clone();
+        }
+        values.map_flat(&|flat| match flat.uniform_type() {
+            Some(ty) if ty.fixed_size().is_some() => flat.clone(),
+            _ => flat.map_values(&|value| self.key(value).into_owned()),
+        })
+    }
+
+    pub fn compare(&self, a: &Value, b: &Value) -> Ordering {
+        self.key(a).cmp(&self.key(b))
+    }
+
+    /// An expression for the key of `expr`.
+    pub(crate) fn key_of(&self, expr: Expr) -> Expr {
+        match expr {
+            _ if self.is_simple() => expr,
+            Expr::Const(value) => Expr::Const(self.key(&value).into_owned()),
+            _ => Expr::form(self.clone(), vec![expr]),
+        }
+    }
+}
+
+impl Form for Collator {
+    fn evaluate(&self, arguments: &[Expr], scope: &Scope) -> Result<Vector> {
+        Ok(self.keys(&arguments[0].evaluate(scope)?))
+    }
+}
