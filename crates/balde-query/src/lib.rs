@@ -18,6 +18,7 @@ mod options;
 mod parser;
 mod pipeline;
 mod projection;
+mod regex;
 mod sort;
 mod source;
 mod stages;
