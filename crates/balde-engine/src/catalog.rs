@@ -17,7 +17,8 @@ pub struct Entry {
     /// Grows with each change to the entry.
     pub version: i64,
     pub generation: Uuid,
-    pub time_series: TimeSeries,
+    /// Absent for an ordinary collection.
+    pub time_series: Option<TimeSeries>,
     /// As `listIndexes` shows them.
     pub indexes: Vec<Document>,
 }
@@ -57,7 +58,7 @@ impl Entry {
             "uuid": Value::uuid(self.uuid.into_bytes()),
             "version": self.version,
             "generation": Value::uuid(self.generation.into_bytes()),
-            "timeseries": self.time_series.to_document(),
+            "timeseries": self.time_series.as_ref().map(TimeSeries::to_document),
             "indexes": Value::from_iter(self.indexes.iter().cloned()),
         };
         entry.to_bytes()
@@ -69,7 +70,7 @@ impl Entry {
             uuid: fields.required("uuid", Options::uuid).map(Uuid::from_bytes)?,
             version: fields.required("version", Options::integer)?,
             generation: fields.required("generation", Options::uuid).map(Uuid::from_bytes)?,
-            time_series: TimeSeries::parse(&fields.required("timeseries", Options::document)?)?,
+            time_series: fields.document("timeseries")?.as_ref().map(TimeSeries::parse).transpose()?,
             indexes: fields.required("indexes", Options::documents)?,
         };
         fields.finish().map(|()| entry)
@@ -79,7 +80,7 @@ impl Entry {
 impl Catalog for KvCatalog {
     fn load(&self) -> Result<Vec<(Namespace, Entry)>> {
         let mut entries = Vec::new();
-        let mut visit = |key: &[u8], value: &[u8]| {
+        let visit = |key: &[u8], value: &[u8]| {
             let name = String::from_utf8_lossy(&key[KEY_PREFIX.len()..]);
             let (database, collection) = name.split_once('\0').unwrap_or_default();
             let entry =
@@ -89,7 +90,7 @@ impl Catalog for KvCatalog {
             }));
             Ok(())
         };
-        self.shard.scan(KEY_PREFIX, &mut visit).stored()?;
+        self.shard.latest().scan(KEY_PREFIX, visit).stored()?;
         entries.into_iter().collect()
     }
 
@@ -102,7 +103,8 @@ impl Catalog for KvCatalog {
     ) -> Result<bool> {
         let key = [KEY_PREFIX, name.database.as_bytes(), b"\0", name.collection.as_bytes()].concat();
         let changing = self.changing.lock();
-        let current = self.shard.get(&key).stored()?.map(|bytes| Entry::parse(&bytes)).transpose()?;
+        let current =
+            self.shard.latest().get(&key).stored()?.map(|bytes| Entry::parse(&bytes)).transpose()?;
         let identity = |entry: &Entry| (entry.uuid, entry.version);
         if current.as_ref().map(identity) != expected.map(identity) {
             return Ok(false);

@@ -10,10 +10,13 @@ use balde_store::{
     Clock, Folder, Generation, Limits, LocalBlobs, LocalShardStore, ShardStore, Store, SystemClock,
 };
 use balde_value::{Document, Str, Value, doc};
+use hashbrown::HashSet;
 use parking_lot::RwLock;
 use uuid::Uuid;
 
 use crate::catalog::{Catalog, Entry, KvCatalog};
+use crate::measurements::Measurements;
+use crate::ordinary::{Keyspace, Table, TableSource};
 use crate::retry::Retries;
 use crate::scan::SeriesSource;
 use crate::{Namespace, Stored, TimeSeries, indexes};
@@ -39,25 +42,42 @@ impl Config {
     }
 }
 
+#[derive(Clone)]
+pub(crate) enum Storage {
+    Series(Measurements),
+    Table(Arc<Table>),
+}
+
 /// A collection as it was when it was looked up.
 pub struct Collection {
     pub name: Namespace,
     pub entry: Entry,
-    pub(crate) generation: Arc<Generation>,
+    pub(crate) storage: Storage,
 }
 
 impl Collection {
-    pub fn size_bytes(&self) -> u64 {
-        self.generation.size_bytes()
+    /// `generation` is needed by a time series only.
+    fn new(name: Namespace, entry: Entry, generation: impl FnOnce() -> Arc<Generation>) -> Collection {
+        let storage = match &entry.time_series {
+            Some(options) => {
+                Storage::Series(Measurements { generation: generation(), fields: options.fields.clone() })
+            }
+            None => Storage::Table(Arc::new(Table::new(entry.generation))),
+        };
+        Collection { name, entry, storage }
     }
 
     /// What `listCollections` shows.
     pub fn describe(&self, name_only: bool) -> Document {
-        let mut description = doc! {"name": self.name.collection.clone(), "type": "timeseries"};
+        let time_series = self.entry.time_series.as_ref();
+        let kind = if time_series.is_some() { "timeseries" } else { "collection" };
+        let mut description = doc! {"name": self.name.collection.clone(), "type": kind};
         if !name_only {
-            description.push("options", doc! {"timeseries": self.entry.time_series.to_document()});
+            description.push("options", doc! {"timeseries": time_series.map(TimeSeries::to_document)});
             description
                 .push("info", doc! {"readOnly": false, "uuid": Value::uuid(self.entry.uuid.into_bytes())});
+            description
+                .push("idIndex", self.entry.indexes.first().filter(|_| time_series.is_none()).cloned());
         }
         description
     }
@@ -65,7 +85,6 @@ impl Collection {
 
 pub struct Database {
     pub(crate) store: Store,
-    pub(crate) shard: Arc<dyn ShardStore>,
     pub(crate) retries: Retries,
     catalog: Box<dyn Catalog>,
     /// The catalog, by database and then collection. No database in it is empty.
@@ -86,20 +105,31 @@ impl Database {
         let blobs = Arc::new(LocalBlobs::open(disk, path.join("segments")).stored()?);
         let catalog = KvCatalog::new(shard.clone());
         let entries = catalog.load()?;
-        let live: Vec<Uuid> = entries.iter().map(|(_, entry)| entry.generation).collect();
+        let generations_of = |is_series: bool| {
+            let of_kind = entries.iter().filter(move |(_, entry)| entry.time_series.is_some() == is_series);
+            of_kind.map(|(_, entry)| entry.generation)
+        };
+        let (live, tables): (Vec<Uuid>, HashSet<Uuid>) =
+            (generations_of(true).collect(), generations_of(false).collect());
         let (store, generations) = Store::open(shard.clone(), blobs, limits, &live).stored()?;
+        for orphan in
+            Keyspace::all(shard.latest())?.into_iter().filter(|keyspace| !tables.contains(&keyspace.0))
+        {
+            orphan.purge(&store)?;
+        }
         let database = Database {
             store,
-            retries: Retries::new(shard.clone(), clock.clone()),
-            shard,
+            retries: Retries::new(shard, clock.clone()),
             catalog: Box::new(catalog),
             collections: RwLock::default(),
             query_memory: MemoryPool::new(query_bytes, folder.path().into()),
             clock,
             _folder: folder,
         };
-        for ((name, entry), generation) in entries.into_iter().zip(generations) {
-            database.publish(&name.clone(), Some(Arc::new(Collection { name, entry, generation })));
+        let mut generations = generations.into_iter();
+        for (name, entry) in entries {
+            let next = || generations.next().expect("each time series has a generation");
+            database.publish(&name.clone(), Some(Arc::new(Collection::new(name, entry, next))));
         }
         Ok(database)
     }
@@ -121,7 +151,7 @@ impl Database {
 
     /// Returns once every write so far is durable.
     pub fn sync(&self) -> Result<()> {
-        self.shard.sync(self.shard.last_lsn()).stored()
+        self.store.shard().sync(self.store.shard().last_lsn()).stored()
     }
 
     /// Forgets the retry records that are too old to be needed. Call it every minute or so.
@@ -138,6 +168,23 @@ impl Database {
             .ok_or_else(|| error!(Code::NAMESPACE_NOT_FOUND, "the collection {name} does not exist"))
     }
 
+    /// The collection, which is made as an ordinary one if it does not exist.
+    pub(crate) fn existing_or_new(&self, name: &Namespace) -> Result<Arc<Collection>> {
+        loop {
+            if let Some(collection) = self.collection(name) {
+                return Ok(collection);
+            }
+            self.try_create(name, None)?;
+        }
+    }
+
+    pub fn size_bytes(&self, collection: &Collection) -> Result<u64> {
+        match &collection.storage {
+            Storage::Series(series) => Ok(series.generation.size_bytes()),
+            Storage::Table(table) => Ok(table.counts(self.store.shard().latest())?.bytes),
+        }
+    }
+
     pub fn database_names(&self) -> Vec<Str> {
         self.collections.read().keys().cloned().collect()
     }
@@ -151,11 +198,14 @@ impl Database {
 
     /// A snapshot of the collection. One that does not exist is empty.
     pub fn source(&self, name: &Namespace) -> Arc<dyn Source> {
-        match self.collection(name) {
-            Some(collection) => Arc::new(SeriesSource {
-                snapshot: collection.generation.snapshot(),
-                fields: collection.entry.time_series.fields.clone(),
+        match self.collection(name).as_ref().map(|collection| &collection.storage) {
+            Some(Storage::Series(series)) => Arc::new(SeriesSource {
+                snapshot: series.generation.snapshot(),
+                fields: series.fields.clone(),
             }),
+            Some(Storage::Table(table)) => {
+                Arc::new(TableSource { keyspace: table.keyspace, snapshot: self.store.shard().snapshot() })
+            }
             None => Arc::new(Batches::default()),
         }
     }
@@ -182,7 +232,6 @@ impl Database {
     /// Makes a collection from the options of the `create` command. Making it again with the
     /// same options does nothing.
     pub fn create(&self, name: &Namespace, options: &Document) -> Result<()> {
-        name.check_creatable()?;
         let mut options = Options::new("create", options);
         let time_series = options.document("timeseries")?;
         options.refuse(&[
@@ -211,25 +260,28 @@ impl Database {
         let time_series = time_series.as_ref().map(TimeSeries::parse).transpose()?;
         loop {
             if let Some(existing) = self.collection(name) {
-                let is_same = Some(&existing.entry.time_series) == time_series.as_ref();
+                let is_same = existing.entry.time_series == time_series;
                 ensure!(is_same, Code::NAMESPACE_EXISTS, "the collection {name} exists with other options");
                 // Whoever made it may not have synced yet.
                 return self.sync();
             }
-            let Some(time_series) = time_series.clone() else {
-                fail!(
-                    Code::NOT_SUPPORTED,
-                    "balde holds only time series collections: create {name} with the timeseries option"
-                );
-            };
-            self.check_case(&name.database)?;
-            let (generation, indexes) = (self.store.new_generation(), indexes::automatic(&time_series));
-            let entry =
-                Entry { uuid: Uuid::new_v4(), version: 0, generation: generation.id(), time_series, indexes };
-            if self.replace(name, None, Some(Collection { name: name.clone(), entry, generation }))? {
+            if self.try_create(name, time_series.clone())? {
                 return Ok(());
             }
         }
+    }
+
+    /// Returns false if the name is taken.
+    fn try_create(&self, name: &Namespace, time_series: Option<TimeSeries>) -> Result<bool> {
+        name.check_creatable()?;
+        self.check_case(&name.database)?;
+        let (generation, indexes) = (Uuid::new_v4(), indexes::automatic(time_series.as_ref()));
+        let entry = Entry { uuid: Uuid::new_v4(), version: 0, generation, time_series, indexes };
+        self.replace(
+            name,
+            None,
+            Some(Collection::new(name.clone(), entry, || self.store.new_generation(generation))),
+        )
     }
 
     fn check_case(&self, database: &str) -> Result<()> {
@@ -249,11 +301,11 @@ impl Database {
     pub fn drop_collection(&self, name: &Namespace) -> Result<Option<Arc<Collection>>> {
         while let Some(collection) = self.collection(name) {
             if self.replace(name, Some(&collection), None)? {
-                return self
-                    .store
-                    .drop_generation(&collection.generation)
-                    .stored()
-                    .map(|()| Some(collection));
+                match &collection.storage {
+                    Storage::Series(series) => self.store.drop_generation(&series.generation).stored()?,
+                    Storage::Table(table) => table.delete(&self.store)?,
+                }
+                return Ok(Some(collection));
             }
         }
         self.sync().map(|()| None)
@@ -262,12 +314,12 @@ impl Database {
     /// Records the indexes of `createIndexes`, and returns how many there were before and after.
     pub fn create_indexes(&self, name: &Namespace, specifications: &[Value]) -> Result<(usize, usize)> {
         loop {
-            let collection = self.existing(name)?;
+            let collection = self.existing_or_new(name)?;
             let old = &collection.entry;
             let indexes = indexes::with_added(&old.indexes, specifications, Arc::new(self.context()))?;
             let counts = (old.indexes.len(), indexes.len());
             let entry = Entry { indexes, version: old.version + 1, ..old.clone() };
-            let changed = Collection { name: name.clone(), entry, generation: collection.generation.clone() };
+            let changed = Collection { name: name.clone(), entry, storage: collection.storage.clone() };
             if counts.0 == counts.1 || self.replace(name, Some(&collection), Some(changed))? {
                 return self.sync().map(|()| counts);
             }
@@ -276,14 +328,19 @@ impl Database {
 
     /// Writes the collection's fresh rows to a segment.
     pub fn flush(&self, name: &Namespace) -> Result<()> {
-        self.store.flush(&self.existing(name)?.generation).stored()
+        match &self.existing(name)?.storage {
+            Storage::Series(series) => self.store.flush(&series.generation).stored(),
+            Storage::Table(_) => Ok(()),
+        }
     }
 
     /// Puts the collection in its smallest form, and returns how many bytes that saved.
     pub fn compact(&self, name: &Namespace) -> Result<u64> {
         let collection = self.existing(name)?;
-        let before = collection.size_bytes();
-        self.store.compact(&collection.generation).stored()?;
-        Ok(before.saturating_sub(collection.size_bytes()))
+        let before = self.size_bytes(&collection)?;
+        if let Storage::Series(series) = &collection.storage {
+            self.store.compact(&series.generation).stored()?;
+        }
+        Ok(before.saturating_sub(self.size_bytes(&collection)?))
     }
 }

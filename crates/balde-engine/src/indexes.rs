@@ -13,8 +13,10 @@ const MAX_KEY_FIELDS: usize = 32;
 const CANNOT: Code = Code::CANNOT_CREATE_INDEX;
 
 /// The index that a collection has from the start.
-pub fn automatic(time_series: &TimeSeries) -> Vec<Document> {
-    let fields = &time_series.fields;
+pub fn automatic(time_series: Option<&TimeSeries>) -> Vec<Document> {
+    let Some(TimeSeries { fields, .. }) = time_series else {
+        return vec![doc! {"v": 2, "key": doc! {"_id": 1}, "name": "_id_"}];
+    };
     let index = |meta: &Str| {
         let key = Document::from_iter([(meta.clone(), 1.into()), (fields.time.clone(), 1.into())]);
         doc! {"v": 2, "key": key, "name": format!("{meta}_1_{}_1", fields.time)}
@@ -49,11 +51,7 @@ fn parse(specification: &Value, context: &Arc<Context>) -> Result<Document> {
         options.string("name")?.ok_or_else(|| error!(Code::FAILED_TO_PARSE, "an index needs a 'name'"))?;
     check_key(&key)?;
     ensure!(!name.is_empty() && name != "*" && !name.contains('\0'), CANNOT, "{name:?} cannot name an index");
-    ensure!(
-        !options.flag("unique")?,
-        Code::INVALID_OPTIONS,
-        "balde does not support unique indexes on a time series"
-    );
+    ensure!(!options.flag("unique")?, Code::INVALID_OPTIONS, "balde does not support unique indexes");
     options.refuse(&["expireAfterSeconds", "collation", "storageEngine", "wildcardProjection"])?;
     // MongoDB itself has stopped reading these.
     ["v", "background", "ns"].into_iter().for_each(|obsolete| drop(options.take(obsolete)));

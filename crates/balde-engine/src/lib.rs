@@ -24,20 +24,22 @@
 mod catalog;
 mod database;
 mod indexes;
-mod insert;
+mod measurements;
 mod namespace;
+mod ordinary;
 mod retry;
 mod scan;
 mod time_series;
+mod write;
 
 use balde_query::{Code, Error};
 
 pub use self::catalog::Entry;
 pub use self::database::{Collection, Config, Database};
-pub use self::insert::{Insert, WriteOutcome};
 pub use self::namespace::Namespace;
 pub use self::retry::Attempt;
 pub use self::time_series::TimeSeries;
+pub use self::write::{Insert, WriteOutcome};
 
 /// Gives storage errors the codes that clients know.
 trait Stored<T> {

@@ -85,14 +85,14 @@ impl Retries {
         let cutoff_ms = self.clock.now_ms() - KEEP_MS;
         let is_old = |bytes: &[u8]| parse(bytes).is_ok_and(|(stamp, _)| stamp.time_ms < cutoff_ms);
         let mut old: Vec<SessionId> = Vec::new();
-        let mut visit = |key: &[u8], value: &[u8]| {
+        let visit = |key: &[u8], value: &[u8]| {
             old.extend(key.last_chunk().filter(|_| is_old(value)));
             Ok(())
         };
-        self.shard.scan(KEY_PREFIX, &mut visit).stored()?;
+        self.shard.latest().scan(KEY_PREFIX, visit).stored()?;
         for session in old {
             let _claim = self.claim(session);
-            if self.shard.get(&key(&session)).stored()?.is_some_and(|bytes| is_old(&bytes)) {
+            if self.shard.latest().get(&key(&session)).stored()?.is_some_and(|bytes| is_old(&bytes)) {
                 self.shard.append(Record::new(vec![Change::Delete(key(&session))])).stored()?;
             }
         }
@@ -102,7 +102,7 @@ impl Retries {
 
 impl Claim<'_> {
     pub fn progress(&self, number: i64) -> Result<Progress> {
-        let Some(bytes) = self.retries.shard.get(&key(&self.session)).stored()? else {
+        let Some(bytes) = self.retries.shard.latest().get(&key(&self.session)).stored()? else {
             return Ok(Progress::default());
         };
         let (Stamp { number: latest, .. }, progress) = parse(&bytes)?;
@@ -115,11 +115,11 @@ impl Claim<'_> {
     }
 
     /// The change to commit with the write.
-    pub fn record(&self, number: i64, Progress { statements, outcome }: &Progress) -> Change {
+    pub fn record(&self, number: i64, statements: usize, outcome: &WriteOutcome) -> Change {
         let mut value = Vec::new();
         value.put_signed(self.retries.clock.now_ms());
         value.put_signed(number);
-        [*statements, outcome.written, outcome.errors.len()]
+        [statements, outcome.written, outcome.errors.len()]
             .into_iter()
             .for_each(|count| value.put_count(count));
         for (index, error) in &outcome.errors {

@@ -19,6 +19,8 @@ pub struct Parser {
     pub(crate) context: Arc<Context>,
     /// How the query compares strings.
     pub collator: Collator,
+    /// The indexes of the collection that is queried, as `listIndexes` shows them.
+    pub indexes: Vec<Document>,
     /// The innermost comes last.
     bindings: Vec<(Str, Binding)>,
     next_variable: VariableId,
@@ -26,7 +28,13 @@ pub struct Parser {
 
 impl Parser {
     pub fn new(context: Arc<Context>) -> Parser {
-        Parser { context, collator: Collator::default(), bindings: Vec::new(), next_variable: 0 }
+        Parser {
+            context,
+            collator: Collator::default(),
+            indexes: Vec::new(),
+            bindings: Vec::new(),
+            next_variable: 0,
+        }
     }
 
     /// Evaluates a command's `let`, whose variables are constants to the whole query.

@@ -35,6 +35,7 @@ pub use clock::{Clock, SystemClock};
 pub use error::{Error, Result};
 pub use folder::Folder;
 pub use generation::{Generation, Snapshot};
+pub use kv::{KvRead, MAX_KEY_BYTES, after_prefix};
 pub use record::{Change, Destination, Record};
 pub use rows::Rows;
 pub use segment::{Layout, SERIES_PER_BLOCK, Segment, SegmentInfo, Table, TimeRange};

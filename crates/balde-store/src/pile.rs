@@ -198,15 +198,14 @@ fn write_sorted<'a>(
     if value.ty == Type::Document {
         scratch[start..].sort_by_key(|element| element.name);
     }
-    let mut result = Ok(());
-    write_framed(out, |out| {
-        result = (start..scratch.len()).try_for_each(|index| {
+    let result = write_framed(out, |out| {
+        (start..scratch.len()).try_for_each(|index| {
             let Element { name, value } = scratch[index];
             out.push(value.ty as u8);
             out.extend_from_slice(name);
             out.push(0);
             write_sorted(value, out, scratch)
-        });
+        })
     });
     scratch.truncate(start);
     result

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use crate::disk::Disk;
 use crate::error::{Error, Result};
-use crate::kv::{Kv, VisitEntry};
+use crate::kv::{Kv, KvRead};
 use crate::log::{Entry, Log};
 use crate::record::{self, Parsed};
 use crate::{Change, Clock, Destination, Limits, Lsn, Record, Rows};
@@ -20,9 +20,12 @@ pub trait ShardStore: Send + Sync {
     fn sync(&self, lsn: Lsn) -> Result<()>;
     fn last_lsn(&self) -> Lsn;
 
-    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>>;
-    /// Visits the entries whose keys start with `prefix`, in order.
-    fn scan(&self, prefix: &[u8], visit: &mut VisitEntry) -> Result<()>;
+    /// Reads that see each commit as it is made.
+    fn latest(&self) -> &dyn KvRead;
+    /// Reads that see the commits so far, and no later one.
+    fn snapshot(&self) -> Arc<dyn KvRead>;
+    /// The memory that changes take until [`ShardStore::trim`] writes them out.
+    fn unflushed_bytes(&self) -> usize;
 
     /// Visits, in order, the logged inserts that `wanted` asks for.
     fn replay(
@@ -46,7 +49,7 @@ const CHECKPOINT_KEY: &[u8] = b"!checkpoint";
 
 pub struct LocalShardStore {
     log: Log,
-    kv: Kv,
+    kv: Arc<Kv>,
     limits: Limits,
     /// Keeps the tree's changes in the order of the log.
     appending: Mutex<()>,
@@ -66,7 +69,7 @@ impl LocalShardStore {
         limits: Limits,
     ) -> Result<LocalShardStore> {
         let (kv_dir, log_dir): (PathBuf, PathBuf) = (dir.join("kv"), dir.join("log"));
-        let kv = Kv::open(kv_dir.clone(), limits.kv_bytes)?;
+        let kv = Arc::new(Kv::open(kv_dir.clone(), limits.kv_bytes)?);
         let (applied_lsn, log_start) = match kv.get(CHECKPOINT_KEY)? {
             None => (0, 1),
             Some(bytes) => {
@@ -79,7 +82,7 @@ impl LocalShardStore {
         };
         let mut redo = |entry: Entry| {
             if entry.lsn > applied_lsn {
-                kv.apply(entry.lsn, &parse(&entry)?.changes);
+                kv.apply(&parse(&entry)?.changes);
             }
             Ok(())
         };
@@ -98,7 +101,7 @@ impl LocalShardStore {
         let appending = self.appending.lock();
         let applied_lsn = self.log.last_lsn();
         let value = [applied_lsn, log_start].map(u64::to_le_bytes).concat();
-        self.kv.apply(applied_lsn, &[Change::Put(CHECKPOINT_KEY.to_vec(), value)]);
+        self.kv.apply(&[Change::Put(CHECKPOINT_KEY.to_vec(), value)]);
         self.kv.seal();
         drop(appending);
         // The tree must never hold a change that the log could still lose.
@@ -111,7 +114,7 @@ impl ShardStore for LocalShardStore {
     fn append(&self, mut record: Record) -> Result<Lsn> {
         let _appending = self.appending.lock();
         let lsn = self.log.append(&mut record.frame)?;
-        self.kv.apply(lsn, &record.changes);
+        self.kv.apply(&record.changes);
         Ok(lsn)
     }
 
@@ -123,12 +126,16 @@ impl ShardStore for LocalShardStore {
         self.log.last_lsn()
     }
 
-    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
-        self.kv.get(key)
+    fn latest(&self) -> &dyn KvRead {
+        &*self.kv
     }
 
-    fn scan(&self, prefix: &[u8], visit: &mut VisitEntry) -> Result<()> {
-        self.kv.scan(prefix, visit)
+    fn snapshot(&self) -> Arc<dyn KvRead> {
+        Arc::new(self.kv.snapshot())
+    }
+
+    fn unflushed_bytes(&self) -> usize {
+        self.kv.unflushed_bytes()
     }
 
     fn replay(

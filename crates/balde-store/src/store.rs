@@ -123,8 +123,8 @@ impl Store {
     }
 
     /// An empty generation. Nothing is stored for it until rows are.
-    pub fn new_generation(&self) -> Arc<Generation> {
-        Arc::new(Generation::new(Uuid::new_v4(), self.shared.cache.clone()))
+    pub fn new_generation(&self, id: Uuid) -> Arc<Generation> {
+        Arc::new(Generation::new(id, self.shared.cache.clone()))
     }
 
     /// Commits `rows`, which must not be empty, together with `changes`. They are visible at
@@ -161,6 +161,22 @@ impl Store {
             shared.flush_due.notify_one();
         }
         Ok(lsn)
+    }
+
+    pub fn shard(&self) -> &Arc<dyn ShardStore> {
+        &self.shared.shard
+    }
+
+    /// Commits changes to the key-value store, as [`Store::insert`] does rows.
+    pub fn write(&self, changes: Vec<Change>) -> Result<Lsn> {
+        let shared = &self.shared;
+        let unflushed_bytes = shared.shard.unflushed_bytes();
+        if unflushed_bytes > 2 * shared.limits.kv_bytes {
+            shared.trim_log(false)?;
+        } else if unflushed_bytes > shared.limits.kv_bytes {
+            shared.flush_due.notify_one();
+        }
+        shared.shard.append(Record::new(changes))
     }
 
     /// Deletes a generation that no catalog entry points to any more.
@@ -233,7 +249,7 @@ impl Shared {
         let live: HashMap<Uuid, &Arc<Generation>> = generations.iter().map(|live| (live.id, live)).collect();
         let mut garbage = Vec::new();
         let mut flushed_lsns = HashMap::new();
-        self.shard.scan(manifest::FLUSHED_PREFIX, &mut |key, value| {
+        self.shard.latest().scan(manifest::FLUSHED_PREFIX, |key, value| {
             match manifest::name_in_key(key, 0)? {
                 id if live.contains_key(&id) => {
                     _ = flushed_lsns.insert(id, manifest::parse_flushed(key, value)?)
@@ -245,7 +261,7 @@ impl Shared {
 
         let mut segments: HashMap<Uuid, Vec<Arc<Segment>>> = HashMap::new();
         let mut listed = HashSet::new();
-        self.shard.scan(manifest::SEGMENT_PREFIX, &mut |key, value| {
+        self.shard.latest().scan(manifest::SEGMENT_PREFIX, |key, value| {
             let (id, name) = (manifest::name_in_key(key, 0)?, manifest::name_in_key(key, 1)?);
             if !live.contains_key(&id) {
                 garbage.push(Change::Delete(key.to_vec()));
@@ -257,7 +273,7 @@ impl Shared {
             listed.insert(name);
             Ok(())
         })?;
-        self.shard.scan(manifest::INLINE_PREFIX, &mut |key, _| {
+        self.shard.latest().scan(manifest::INLINE_PREFIX, |key, _| {
             if !listed.contains(&manifest::name_in_key(key, 0)?) {
                 garbage.push(Change::Delete(key.to_vec()));
             }

@@ -12,6 +12,7 @@ mod decimal;
 mod display;
 mod document;
 mod interner;
+pub mod key;
 mod number;
 mod object_id;
 mod order;

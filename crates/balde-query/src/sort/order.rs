@@ -1,22 +1,15 @@
 //! Putting rows in order. Each key is first turned into integers that sort the same way, so the
 //! sort itself compares machine words.
 
+use balde_value::key::double_code;
 use balde_value::vector::Ints;
 use balde_value::{Type, Value, Vector};
 
 use super::SortKeys;
 use crate::{Context, Direction, Result};
 
-/// These come before the code of every number.
+/// Comes before the code of every number.
 const NULL_CODE: u64 = 0;
-const NAN_CODE: u64 = 1;
-
-fn double_code(double: f64) -> u64 {
-    // Adding zero makes the two zeros one.
-    let bits = (double + 0.0).to_bits();
-    let code = if bits >> 63 == 1 { !bits } else { bits | 1 << 63 };
-    if double.is_nan() { NAN_CODE } else { code }
-}
 
 /// Codes for nulls and for numbers that doubles hold exactly, if that is all there is.
 fn number_codes(values: &Vector) -> Option<Vec<u64>> {

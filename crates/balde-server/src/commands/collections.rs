@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use balde_query::{Batches, Code, Context, Find, Options, Parser, Result, Stream, ensure};
-use balde_value::{Document, Value, Vector, doc};
+use balde_value::{Document, Str, Value, Vector, doc};
 
 use super::read::first_batch;
 use crate::command::Command;
@@ -108,15 +108,13 @@ pub fn list_databases(command: &mut Command) -> Result<Document> {
     command.options.finish()?;
 
     let database = command.database();
-    let describe = |name: balde_value::Str| {
-        let size = || {
-            database.collections_of(&name).iter().map(|collection| collection.size_bytes()).sum::<u64>()
-                as i64
-        };
-        let size = (!name_only).then(size);
-        doc! {"name": name.clone(), "sizeOnDisk": size, "empty": size.map(|_| false)}.into()
+    let describe = |name: Str| {
+        let sizes =
+            database.collections_of(&name).into_iter().map(|collection| database.size_bytes(&collection));
+        let size = (!name_only).then(|| sizes.sum::<Result<u64>>()).transpose()?.map(|bytes| bytes as i64);
+        Ok(doc! {"name": name, "sizeOnDisk": size, "empty": size.map(|_| false)}.into())
     };
-    let all = database.database_names().into_iter().map(describe).collect();
+    let all = database.database_names().into_iter().map(describe).collect::<Result<_>>()?;
     let passing = filtered(all, filter, &Arc::new(database.context()))?.next()?;
     let databases = passing.map(|batch| batch.to_values().into_vec()).unwrap_or_default();
     let total: i64 = databases.iter().filter_map(|each| each.field("sizeOnDisk").as_exact_i64()).sum();

@@ -32,6 +32,8 @@ impl Query {
         let mut parser = Parser::new(context.clone());
         parser.collator = Collator::parse(&command.options.document("collation")?.unwrap_or_default())?;
         parser.bind_constants(&command.options.document("let")?.unwrap_or_default())?;
+        parser.indexes =
+            command.database().collection(&name).map(|known| known.entry.indexes.clone()).unwrap_or_default();
         check_hint(command, &name)?;
         Ok(Query { name, context, parser })
     }

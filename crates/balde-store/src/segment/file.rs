@@ -80,7 +80,7 @@ impl Home {
             return Err(corrupt(&"a section lies outside the segment"));
         }
         let bytes = if self.is_inline {
-            let value = self.shard.get(&manifest::inline_key(self.name))?.unwrap_or_default();
+            let value = self.shard.latest().get(&manifest::inline_key(self.name))?.unwrap_or_default();
             value
                 .get(offset as usize..offset as usize + stored_len)
                 .ok_or_else(|| corrupt(&"it is missing"))?

@@ -2,22 +2,34 @@
 
 use std::io::Write;
 
+use super::Element;
 use crate::{Document, Type, Value};
 
-fn write_with_size(out: &mut Vec<u8>, contents: impl FnOnce(&mut Vec<u8>)) {
+fn write_with_size<R>(out: &mut Vec<u8>, contents: impl FnOnce(&mut Vec<u8>) -> R) -> R {
     let start = out.len();
     out.extend_from_slice(&[0; 4]);
-    contents(out);
+    let result = contents(out);
     let size = (out.len() - start) as u32;
     out[start..start + 4].copy_from_slice(&size.to_le_bytes());
+    result
 }
 
 /// Writes a document or an array around the elements that `elements` appends.
-pub fn write_framed(out: &mut Vec<u8>, elements: impl FnOnce(&mut Vec<u8>)) {
+pub fn write_framed<R>(out: &mut Vec<u8>, elements: impl FnOnce(&mut Vec<u8>) -> R) -> R {
     write_with_size(out, |out| {
-        elements(out);
+        let result = elements(out);
         out.push(0);
-    });
+        result
+    })
+}
+
+impl Element<'_> {
+    pub fn write(self, out: &mut Vec<u8>) {
+        out.push(self.value.ty as u8);
+        out.extend_from_slice(self.name);
+        out.push(0);
+        out.extend_from_slice(self.value.bytes);
+    }
 }
 
 pub fn write_document(out: &mut Vec<u8>, document: &Document) {

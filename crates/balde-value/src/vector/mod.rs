@@ -33,7 +33,7 @@ pub use encoded::{Dict, Part, Runs, Union};
 pub use ints::{Ints, Lane, Lanes};
 pub use raw::{ByteList, Raw};
 pub use select::Selection;
-pub use shred::{MAX_COLUMNS, Shredded, shred, shred_values};
+pub use shred::{MAX_COLUMNS, Shredded, documents_with, shred, shred_values};
 pub use summary::{Sum, Summary, TypeSummary, double_bounds};
 
 use crate::{Type, Value};

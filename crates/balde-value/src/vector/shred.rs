@@ -12,9 +12,11 @@ use hashbrown::{HashMap, HashSet};
 
 use super::field_order::{arrange, common_order};
 use super::{Bitmap, ByteList, Docs, Ints, Lanes, Orders, Raw, Vector};
-use crate::bson::{Elements, RawValue, document_body, string_body, value_size};
+use crate::bson::{
+    Element, Elements, MAX_STORED_DEPTH, RawValue, document_body, string_body, value_size, write_framed,
+};
 use crate::codec::{Malformed, Reader, Result, TRUNCATED, require, utf8};
-use crate::{Type, Value};
+use crate::{Fields, Type, Value};
 
 /// The most fields, at all levels together, that get a column.
 pub const MAX_COLUMNS: usize = 1024;
@@ -32,6 +34,30 @@ pub struct Shredded<'a> {
 /// place in the order of fields, and is null there.
 pub fn shred<'a>(documents: &[&'a [u8]], set_aside: Option<&str>, depth: usize) -> Result<Shredded<'a>> {
     shred_level(documents, set_aside, Room { depth, column_depth: MAX_COLUMN_DEPTH }, &mut { MAX_COLUMNS })
+}
+
+/// Stored documents as a vector that has at least the `needed` fields. Those are made columns.
+/// Whole documents are most likely on their way to a client, and stay raw.
+pub fn documents_with(documents: &[&[u8]], needed: &Fields) -> Result<Vector> {
+    match needed {
+        Fields::All => raw_vector(Type::Document, documents, MAX_STORED_DEPTH),
+        _ if needed.is_empty() => Ok(Vector::Docs(Docs::new(documents.len(), []))),
+        Fields::Only(fields) => {
+            let mut trimmed = ByteList::default();
+            for document in documents {
+                let is_needed =
+                    |element: &Element| fields.iter().any(|(name, _)| name.as_bytes() == element.name);
+                let mut elements =
+                    Elements::new(document)?.filter(|element| element.as_ref().map_or(true, is_needed));
+                trimmed.push_with(|out| {
+                    write_framed(out, |out| {
+                        elements.try_for_each(|element| element.map(|element| element.write(out)))
+                    })
+                })?;
+            }
+            Ok(shred(&trimmed.iter().collect::<Vec<_>>(), None, MAX_STORED_DEPTH)?.documents)
+        }
+    }
 }
 
 /// Shreds values of any types.

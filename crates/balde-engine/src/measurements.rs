@@ -1,0 +1,84 @@
+//! Inserting measurements: from BSON, through columns, to one commit.
+
+use std::sync::Arc;
+
+use balde_query::{Code, Error, Result, SeriesFields, error};
+use balde_store::{Destination, Generation, Lsn, Rows, Store};
+use balde_value::bson::{MAX_DOCUMENT_BYTES, MAX_STORED_DEPTH, RawValue};
+use balde_value::vector::shred;
+use balde_value::{Malformed, Type, Vector};
+use uuid::Uuid;
+
+use crate::Stored;
+use crate::write::{Batch, check_document};
+
+/// A time series collection's generation.
+#[derive(Clone)]
+pub struct Measurements {
+    pub generation: Arc<Generation>,
+    pub fields: SeriesFields,
+}
+
+impl Measurements {
+    pub(crate) fn insert(&self, store: &Store, collection: Uuid, batch: &mut Batch) -> Result<Lsn> {
+        let rows = accept(batch, &self.fields)?;
+        batch.outcome.written += rows.as_ref().map_or(0, Rows::len);
+        let changes = batch.retry_record().into_iter().collect();
+        let Some(rows) = rows else { return store.write(changes).stored() };
+        let SeriesFields { time: time_field, meta: meta_field } = self.fields.clone();
+        let destination =
+            Destination { collection, generation: self.generation.id(), time_field, meta_field };
+        store.insert(&self.generation, &destination, rows, changes).stored()
+    }
+}
+
+/// The documents as rows, or nothing if any of them has to be refused.
+fn to_rows(documents: &[&[u8]], fields: &SeriesFields) -> std::result::Result<Option<Rows>, Malformed> {
+    if documents.iter().any(|document| document.len() > MAX_DOCUMENT_BYTES) {
+        return Ok(None);
+    }
+    let rows =
+        shred(documents, fields.meta.as_deref(), MAX_STORED_DEPTH).and_then(|shredded| {
+            match shredded.documents.field(&fields.time).normalized() {
+                Vector::Ints(times) if times.ty == Type::Date => {
+                    Rows::new(&shredded.documents, &fields.time, times, &shredded.set_aside).map(Some)
+                }
+                _ => Ok(None),
+            }
+        });
+    rows.or_else(|cause| if cause == Malformed::TooDeep { Ok(None) } else { Err(cause) })
+}
+
+/// Why a document cannot be a measurement.
+fn refusal(document: &[u8], time_field: &str) -> Result<Option<Error>> {
+    if let Some(error) = check_document(document)? {
+        return Ok(Some(error));
+    }
+    let found = match RawValue::document(document).field(time_field)?.ty {
+        Type::Date => return Ok(None),
+        Type::Missing => "is missing".to_string(),
+        other => format!("holds a value of type {other}"),
+    };
+    Ok(Some(error!(Code::BAD_VALUE, "the timeField '{time_field}' must hold a date, and {found}")))
+}
+
+/// The rows of the batch's documents, without those that it refuses.
+fn accept(batch: &mut Batch, fields: &SeriesFields) -> Result<Option<Rows>> {
+    if let Some(rows) = to_rows(batch.documents(), fields)? {
+        return Ok(Some(rows));
+    }
+    let mut accepted = Vec::new();
+    for (index, document) in batch.statements() {
+        match refusal(document, &fields.time)?.map(|error| batch.refuse(index, error)) {
+            None => accepted.push(document),
+            Some(true) => {}
+            Some(false) => break,
+        }
+    }
+    if accepted.is_empty() {
+        return Ok(None);
+    }
+    to_rows(&accepted, fields)?
+        .map(Some)
+        .ok_or_else(|| error!(Code::INTERNAL, "documents that passed were refused"))
+}
