@@ -1,4 +1,4 @@
-//! Checks balde against MongoDB's drivers, and the test scripts against MongoDB.
+//! Checks balde against MongoDB's drivers and on random queries, and the test scripts against MongoDB.
 //!
 //! A driver's job takes a URI and prints what it saw, one line of Extended JSON for each step. It runs once
 //! on each server, and both transcripts must be the same.
@@ -9,6 +9,7 @@ use balde_testkit::{Server, answer, json};
 use bson::{Bson, Document};
 use xshell::{Cmd, cmd};
 
+use crate::differential;
 use crate::tools::{self, Servers};
 
 #[derive(clap::Args)]
@@ -56,6 +57,7 @@ pub fn run(options: &Options) -> Result<()> {
         }
         println!("{driver}: balde and MongoDB agree at all {} steps", expected.len());
     }
+    differential::compare(&differential::Plan::default(), &mongod, &balde)?;
     balde.stop()
 }
 

@@ -1,6 +1,7 @@
 //! `cargo xtask`: the benchmark and the checks that need other programs.
 
 mod bench;
+mod differential;
 mod interop;
 mod tools;
 
@@ -12,7 +13,9 @@ use clap::Parser;
 enum Task {
     /// Measure balde beside MongoDB, and check that their answers agree
     Bench(bench::Options),
-    /// Run MongoDB's drivers on balde and MongoDB, and the test scripts on MongoDB
+    /// Run random queries over random documents on balde and MongoDB, and show where they differ
+    Differential(differential::Options),
+    /// Run MongoDB's drivers and the differential test on balde and MongoDB, and the test scripts on MongoDB
     Interop(interop::Options),
     /// Lint and type-check the Python and JavaScript that `interop` runs
     Lint,
@@ -21,6 +24,7 @@ enum Task {
 fn main() -> Result<()> {
     match Task::parse() {
         Task::Bench(options) => bench::run(&options),
+        Task::Differential(options) => differential::run(&options),
         Task::Interop(options) => interop::run(&options),
         Task::Lint => interop::lint(),
     }

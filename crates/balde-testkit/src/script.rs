@@ -25,8 +25,6 @@ use crate::{Client, CommandError, answer, json};
 const CURSOR_COMMANDS: [&str; 4] = ["find", "aggregate", "listCollections", "listIndexes"];
 /// What is compared of a reply without a cursor, unless the case says otherwise.
 const REPLY_PATHS: [&str; 4] = ["n", "values", "writeErrors.index", "writeErrors.code"];
-/// Higher codes are the ids of assertions in MongoDB's source, and any error matches them.
-const FIRST_UNNAMED_CODE: i32 = 1000;
 
 /// Where the measurements lie when the queries run.
 #[derive(Clone, Copy, PartialEq)]
@@ -160,7 +158,7 @@ impl Case {
             documents.map(|line| json::parse(line)).collect::<Result<Vec<_>>>()
         };
         match (first_line.strip_prefix("error ").map(str::parse::<i32>).transpose()?, actual) {
-            (Some(code), Answer::Error(error)) if code == error.code || code >= FIRST_UNNAMED_CODE => Ok(()),
+            (Some(code), Answer::Error(error)) if answer::same_error(code, error.code) => Ok(()),
             (_, Answer::Error(error)) => bail!("expected {first_line}\n     got {error}"),
             (Some(_), _) => bail!("expected {first_line}\n     got {}", actual.print()),
             (None, Answer::Cursor(documents)) => answer::ensure_same(&expected()?, documents),
