@@ -4,10 +4,11 @@ use balde_value::vector::{Runs, Selection};
 use balde_value::{Value, Vector};
 
 use super::Function;
+use super::budget::Budget;
 use crate::{Context, Result};
 
 /// How many rows of the general path may pass between two checks for an interruption.
-const ROWS_PER_CHECK: usize = 256;
+const ROWS_PER_CHECK: usize = 64;
 
 /// `function` on each of the `len` rows of `arguments`.
 pub fn apply(function: &dyn Function, arguments: &[Vector], len: usize, context: &Context) -> Result<Vector> {
@@ -25,7 +26,9 @@ pub fn apply(function: &dyn Function, arguments: &[Vector], len: usize, context:
         _ if len == 0 => return Ok(Vector::missing(0)),
         [] => {
             let values: Vec<Value> = arguments.iter().map(|argument| argument.get(0)).collect();
-            return Ok(Vector::Const(function.call(&values)?, len));
+            let result = function.call(&values)?;
+            Budget::for_operator(context).spend(&result)?;
+            return Ok(Vector::Const(result, len));
         }
         [Vector::Dict(dict)] if !dict.is_sparse() => {
             // An entry that fails may be one that no row uses. The rows themselves will tell.
@@ -76,13 +79,15 @@ fn apply_to_each_row(
     let varying = arguments.iter().enumerate().filter(|(_, argument)| !matches!(argument, Vector::Const(..)));
     let mut columns: Vec<_> =
         varying.map(|(index, argument)| (index, argument.to_values().into_vec())).collect();
-    let mut results = Vec::with_capacity(len);
+    let (mut results, mut budget) = (Vec::with_capacity(len), Budget::for_operator(context));
     for row in 0..len {
         if row % ROWS_PER_CHECK == ROWS_PER_CHECK - 1 {
             context.check()?;
         }
         columns.iter_mut().for_each(|(index, column)| row_values[*index] = std::mem::take(&mut column[row]));
-        results.push(function.call(&row_values)?);
+        let result = function.call(&row_values)?;
+        budget.spend(&result)?;
+        results.push(result);
     }
     Ok(Vector::from_values(results))
 }

@@ -5,6 +5,7 @@
 //! arguments to evaluate, or that bind variables, are a [`Form`].
 
 mod apply;
+mod budget;
 mod operators;
 mod parse;
 mod path;
@@ -17,10 +18,11 @@ use balde_value::vector::{Docs, Ints};
 use balde_value::{Fields, Path, Str, Value, Vector};
 
 pub use self::apply::apply;
+use self::budget::Budget;
 pub use self::operators::compare::Comparison;
 pub use self::path::{value_at, vector_at};
 pub use self::scope::Scope;
-use crate::{Context, Result, SeriesFields};
+use crate::{Code, Context, Result, SeriesFields};
 
 pub type VariableId = u32;
 
@@ -104,6 +106,44 @@ impl Expr {
     }
 
     pub fn evaluate(&self, scope: &Scope) -> Result<Vector> {
+        match scope.as_inner() {
+            Some(inner) => self.evaluate_in_pieces(&inner),
+            None => self.evaluate_at_once(scope),
+        }
+    }
+
+    pub fn evaluate_all(exprs: &[Expr], scope: &Scope) -> Result<Vec<Vector>> {
+        exprs.iter().map(|expr| expr.evaluate(scope)).collect()
+    }
+
+    /// All rows at once if possible, and fewer at a time if what they make on the way is too large.
+    fn evaluate_in_pieces(&self, scope: &Scope) -> Result<Vector> {
+        const SHRINK_FACTOR: usize = 8;
+        let is_too_large = |result: &Result<Vector>, rows: usize| {
+            rows > 1 && result.as_ref().is_err_and(|error| error.code == Code::EXCEEDED_MEMORY_LIMIT)
+        };
+        let whole = self.evaluate_at_once(scope);
+        if !is_too_large(&whole, scope.len()) {
+            return whole;
+        }
+        let rows: Vec<u32> = (0..scope.len() as u32).collect();
+        let (mut results, mut budget) = (Vec::new(), Budget::for_batch(scope.context));
+        let mut step = rows.len().div_ceil(SHRINK_FACTOR);
+        while results.len() < rows.len() {
+            let piece = &rows[results.len()..rows.len().min(results.len() + step)];
+            let result = self.evaluate_at_once(&scope.take(piece));
+            if is_too_large(&result, piece.len()) {
+                step = piece.len().div_ceil(SHRINK_FACTOR);
+                continue;
+            }
+            let values = result?.to_values().into_vec();
+            values.iter().try_for_each(|value| budget.spend(value))?;
+            results.extend(values);
+        }
+        Ok(Vector::from_values(results))
+    }
+
+    fn evaluate_at_once(&self, scope: &Scope) -> Result<Vector> {
         match self {
             _ if scope.len() == 0 => Ok(Vector::missing(0)),
             Expr::Const(value) => Ok(Vector::Const(value.clone(), scope.len())),
@@ -111,11 +151,11 @@ impl Expr {
             Expr::Variable(id, path) => Ok(scope.variable(*id, path)),
             Expr::Object(fields) => {
                 let fields = fields.iter().map(|(name, expr)| Ok((name.clone(), expr.evaluate(scope)?)));
-                Ok(Vector::Docs(Docs::new(scope.len(), fields.collect::<Result<Vec<_>>>()?)))
+                let objects = Vector::Docs(Docs::new(scope.len(), fields.collect::<Result<Vec<_>>>()?));
+                Budget::for_operator(scope.context).spend_vector(&objects).map(|()| objects)
             }
             Expr::Call(function, arguments) => {
-                let arguments = arguments.iter().map(|argument| argument.evaluate(scope));
-                apply(&**function, &arguments.collect::<Result<Vec<_>>>()?, scope.len(), scope.context)
+                apply(&**function, &Expr::evaluate_all(arguments, scope)?, scope.len(), scope.context)
             }
             Expr::Form(form, arguments) => form.evaluate(arguments, scope),
         }

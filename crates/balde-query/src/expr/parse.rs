@@ -84,6 +84,17 @@ impl Parser {
         Ok(arguments)
     }
 
+    /// Like [`Parser::arguments`], for an operator that only compares them.
+    pub(crate) fn compared_arguments(
+        &mut self,
+        name: &str,
+        argument: &Value,
+        count: RangeInclusive<usize>,
+    ) -> Result<Vec<Expr>> {
+        let arguments = self.arguments(name, argument, count)?;
+        Ok(arguments.into_iter().map(|argument| self.collator.key_of(argument)).collect())
+    }
+
     /// The arguments of an operator that takes them by name, in the order of `parameters`. One
     /// with a default may be left out. Every mistake is reported with `code`.
     pub(crate) fn named_arguments(

@@ -3,9 +3,9 @@
 use std::rc::Rc;
 
 use balde_value::vector::{Bitmap, Selection};
-use balde_value::{Str, Vector};
+use balde_value::{Fields, Str, Vector};
 
-use super::{VariableId, vector_at};
+use super::{Expr, VariableId, vector_at};
 use crate::Context;
 
 /// A vector, and the rows of it that are in scope. They are picked out only when read, so
@@ -25,10 +25,25 @@ impl View {
         }
     }
 
+    fn for_loop(&self, needed: &Fields) -> View {
+        let all = Selection::Range(0..self.values.len());
+        let rows = self.rows.as_deref().map_or(all, Selection::Indices);
+        View { values: decoded(&self.values.select_fields(&rows, needed)), rows: None }
+    }
+
     fn take(&self, rows: &Rc<[u32]>) -> View {
         let own = self.rows.as_ref().map(|own| Selection::Indices(rows).gather(own).into());
         View { values: self.values.clone(), rows: Some(own.unwrap_or_else(|| rows.clone())) }
     }
+}
+
+/// `values` with its strings, arrays and objects decoded, so that rows can repeat without copies.
+fn decoded(values: &Vector) -> Vector {
+    values.map_flat(&|flat| match flat {
+        Vector::Raw(raw) if raw.ty().fixed_size().is_none() => Vector::Values(flat.to_values()),
+        Vector::Docs(docs) => Vector::Docs(docs.filter_map(|_, field| Some(decoded(field)))),
+        _ => flat.clone(),
+    })
 }
 
 #[derive(Clone)]
@@ -37,12 +52,15 @@ pub struct Scope<'a> {
     len: usize,
     documents: View,
     variables: Vec<(VariableId, View)>,
+    /// Whether an expression in this scope may take the rows in pieces. If those within it did as
+    /// well, a failure would be tried again at every level.
+    is_outermost: bool,
 }
 
 impl<'a> Scope<'a> {
     pub fn new(documents: &Vector, context: &'a Context) -> Scope<'a> {
         let view = View { values: documents.clone(), rows: None };
-        Scope { context, len: documents.len(), documents: view, variables: Vec::new() }
+        Scope { context, len: documents.len(), documents: view, variables: Vec::new(), is_outermost: true }
     }
 
     pub fn len(&self) -> usize {
@@ -67,7 +85,20 @@ impl<'a> Scope<'a> {
     pub fn take(&self, rows: &[u32]) -> Scope<'a> {
         let rows = rows.into();
         let variables = self.variables.iter().map(|(id, view)| (*id, view.take(&rows))).collect();
-        Scope { context: self.context, len: rows.len(), documents: self.documents.take(&rows), variables }
+        Scope { len: rows.len(), documents: self.documents.take(&rows), variables, ..*self }
+    }
+
+    /// The same rows, made ready for `body` to read them once for each item of an array.
+    pub fn for_loop(&self, body: &Expr) -> Scope<'a> {
+        let is_read = |id| body.any(&mut |expr| matches!(expr, Expr::Variable(read, _) if *read == id));
+        let variables = self.variables.iter().filter(|(id, _)| is_read(*id));
+        let variables = variables.map(|(id, view)| (*id, view.for_loop(&Fields::All))).collect();
+        Scope { documents: self.documents.for_loop(&body.fields()), variables, is_outermost: true, ..*self }
+    }
+
+    /// The scope for the parts of an outermost expression. It is nothing within those.
+    pub(super) fn as_inner(&self) -> Option<Scope<'a>> {
+        (self.is_outermost && self.len > 1).then(|| Scope { is_outermost: false, ..self.clone() })
     }
 
     pub fn filter(&self, rows: &Bitmap) -> Scope<'a> {

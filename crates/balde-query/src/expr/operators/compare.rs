@@ -18,21 +18,13 @@ pub const OPERATORS: Family = &[
     ("$gte", parse),
     ("$cmp", |parser, name, argument| {
         let compare = |arguments: &[Value]| Ok(Value::Int32(arguments[0].cmp(&arguments[1]) as i32));
-        Ok(Expr::call(compare, operands(parser, name, argument)?))
+        Ok(Expr::call(compare, parser.compared_arguments(name, argument, 2..=2)?))
     }),
 ];
 
 fn parse(parser: &mut Parser, name: &str, argument: &Value) -> Result<Expr> {
     let comparison = Comparison::named(name).expect("only comparisons are parsed here");
-    Ok(Expr::call(comparison, operands(parser, name, argument)?))
-}
-
-fn operands(parser: &mut Parser, name: &str, argument: &Value) -> Result<Vec<Expr>> {
-    Ok(parser
-        .arguments(name, argument, 2..=2)?
-        .into_iter()
-        .map(|operand| parser.collator.key_of(operand))
-        .collect())
+    Ok(Expr::call(comparison, parser.compared_arguments(name, argument, 2..=2)?))
 }
 
 /// Which outcomes of comparing a value with another count as true.

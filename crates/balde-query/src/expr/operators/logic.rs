@@ -37,7 +37,9 @@ impl Form for Connective {
             // Most arguments cannot fail, and all rows are quicker to evaluate than some.
             match argument.evaluate(scope) {
                 Ok(values) => undecided &= &undecided_by(values),
+                Err(error) if undecided.all() => return Err(error),
                 Err(_) => {
+                    scope.context.check()?;
                     undecided =
                         undecided.deposit(&undecided_by(argument.evaluate(&scope.filter(&undecided))?))
                 }
@@ -85,7 +87,8 @@ impl Form for Switch {
     }
 }
 
-fn evaluate_on(expr: &Expr, scope: &Scope, rows: &Bitmap) -> Result<Vector> {
+/// `expr` on some `rows` of the scope.
+pub(super) fn evaluate_on(expr: &Expr, scope: &Scope, rows: &Bitmap) -> Result<Vector> {
     match expr {
         Expr::Const(value) => Ok(Vector::Const(value.clone(), rows.count())),
         _ => expr.evaluate(&scope.filter(rows)),

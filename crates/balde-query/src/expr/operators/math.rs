@@ -91,14 +91,15 @@ impl<F: Fn(f64) -> f64 + Send + Sync> Function for Unary<F> {
         }
         let number =
             value.as_f64().ok_or_else(|| error!(28765, "{name} takes a number, not {}", value.ty()))?;
-        ensure!(
-            !domain.excludes(number),
-            domain.code,
-            "{name} takes {}, and got {value}",
-            domain.description
-        );
+        let outside = || error!(domain.code, "{name} takes {}, and got {value}", domain.description);
         Ok(match (value, value.as_integer_like(), self.ints) {
-            (Value::Decimal(decimal), ..) => (self.decimal)(*decimal).into(),
+            // A double may round a decimal into the domain or out of it, so the result has to tell.
+            (Value::Decimal(decimal), ..) => match (self.decimal)(*decimal) {
+                result if result.is_nan() && !decimal.is_nan() => return Err(outside()),
+                _ if decimal.is_zero() && domain.excludes(0.0) => return Err(outside()),
+                result => result.into(),
+            },
+            _ if domain.excludes(number) => return Err(outside()),
             (_, Some(_), Ints::Kept) => value.clone(),
             (_, Some(int), Ints::Absolute) => integer(
                 int.checked_abs().ok_or_else(|| error!(28680, "{name} of the least long overflows"))?,

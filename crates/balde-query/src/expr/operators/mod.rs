@@ -1,12 +1,26 @@
 //! The expression operators, a module per family.
 
+mod arguments;
 mod arithmetic;
+mod arrays;
+mod bitwise;
 pub mod compare;
+mod convert;
 mod dates;
+mod hash;
+mod inspect;
 mod kernels;
 mod logic;
+mod loops;
 mod math;
+mod objects;
+mod patterns;
+mod random;
+mod refused;
+mod sets;
 mod statistics;
+mod strings;
+mod trigonometry;
 mod variables;
 
 use std::sync::LazyLock;
@@ -25,10 +39,23 @@ type Family = &'static [(&'static str, Parse)];
 
 const FAMILIES: &[Family] = &[
     arithmetic::OPERATORS,
+    arrays::OPERATORS,
+    bitwise::OPERATORS,
     compare::OPERATORS,
+    convert::OPERATORS,
+    hash::OPERATORS,
+    inspect::OPERATORS,
     logic::OPERATORS,
+    loops::OPERATORS,
     math::OPERATORS,
+    objects::OPERATORS,
+    patterns::OPERATORS,
+    random::OPERATORS,
+    refused::OPERATORS,
+    sets::OPERATORS,
     statistics::OPERATORS,
+    strings::OPERATORS,
+    trigonometry::OPERATORS,
     variables::OPERATORS,
 ];
 
