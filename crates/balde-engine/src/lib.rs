@@ -29,6 +29,7 @@ mod namespace;
 mod ordinary;
 mod retry;
 mod scan;
+mod snapshots;
 mod time_series;
 mod write;
 
@@ -38,6 +39,7 @@ pub use self::catalog::Entry;
 pub use self::database::{Collection, Config, Database};
 pub use self::namespace::Namespace;
 pub use self::retry::Attempt;
+pub use self::snapshots::Snapshots;
 pub use self::time_series::TimeSeries;
 pub use self::write::{Insert, WriteOutcome};
 

@@ -28,6 +28,7 @@ pub struct ScanCounts {
     pub series_matched: AtomicUsize,
     pub blocks_skipped: AtomicUsize,
     pub blocks_from_statistics: AtomicUsize,
+    pub keys_examined: AtomicUsize,
     pub rows_decoded: AtomicUsize,
 }
 

@@ -31,5 +31,8 @@ pub use exec::{STACK_BYTES, Stream};
 pub use filter::Filter;
 pub use options::Options;
 pub use parser::Parser;
-pub use pipeline::{Find, Pipeline};
-pub use source::{Batches, Direction, Outline, Piece, Scan, ScanRequest, SeriesFields, Source};
+pub use pipeline::{Explained, Find, Pipeline};
+pub use source::{
+    Batches, Collections, Direction, Outline, Piece, Resolved, Scan, ScanRequest, SeriesFields, SeriesOrder,
+    Source,
+};

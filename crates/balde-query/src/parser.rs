@@ -6,7 +6,7 @@ use balde_value::bson::MAX_MESSAGE_DEPTH;
 use balde_value::{Document, Path, Str, Value};
 
 use crate::expr::{Expr, VariableId};
-use crate::{Code, Collator, Context, Result, ensure, fail};
+use crate::{Code, Collator, Collections, Context, Resolved, Result, ensure, fail};
 
 #[derive(Clone)]
 enum Binding {
@@ -21,6 +21,9 @@ pub struct Parser {
     pub collator: Collator,
     /// The indexes of the collection that is queried, as `listIndexes` shows them.
     pub indexes: Vec<Document>,
+    collections: Option<Arc<dyn Collections>>,
+    /// How many pipelines on other collections this one is inside.
+    depth: usize,
     /// The innermost comes last.
     bindings: Vec<(Str, Binding)>,
     next_variable: VariableId,
@@ -32,9 +35,35 @@ impl Parser {
             context,
             collator: Collator::default(),
             indexes: Vec::new(),
+            collections: None,
+            depth: 0,
             bindings: Vec::new(),
             next_variable: 0,
         }
+    }
+
+    /// Lets pipelines name other collections.
+    pub fn with_collections(self, collections: Arc<dyn Collections>) -> Parser {
+        Parser { collections: Some(collections), ..self }
+    }
+
+    /// Another collection, or an empty one, and a parser for pipelines on it.
+    pub(crate) fn enter(&self, name: Option<&str>) -> Result<(Resolved, Parser)> {
+        const MAX_DEPTH: usize = 20;
+        ensure!(
+            self.depth < MAX_DEPTH,
+            232,
+            "pipelines on other collections can nest at most {MAX_DEPTH} deep"
+        );
+        let collection = match (name, &self.collections) {
+            (Some(name), Some(collections)) => collections.resolve(name)?,
+            (Some(name), None) => {
+                fail!(Code::NOT_SUPPORTED, "this pipeline cannot read another collection, such as {name}")
+            }
+            (None, _) => Resolved::default(),
+        };
+        let parser = Parser { indexes: collection.indexes.clone(), depth: self.depth + 1, ..self.clone() };
+        Ok((collection, parser))
     }
 
     /// Evaluates a command's `let`, whose variables are constants to the whole query.

@@ -3,8 +3,11 @@
 use std::sync::Arc;
 
 use balde_value::vector::Summary;
-use balde_value::{Fields, Str, Vector};
+use balde_value::{Document, Fields, Path, Str, Vector, doc};
 
+use crate::expr::{Expr, Scope};
+use crate::sort::{Sort, SortKeys};
+use crate::stages::nested::{self, Obstacle};
 use crate::{Context, Filter, Result};
 
 /// The fields that give a time series its structure.
@@ -38,6 +41,56 @@ pub struct ScanRequest {
     /// Says that only this many rows of each series matter: the first in this direction of time.
     /// The scan may give more.
     pub per_series: Option<(Direction, usize)>,
+    /// Lets a time series give slices of whole series, in this order.
+    pub series_order: Option<SeriesOrder>,
+    /// The sort that the rows go straight to. With a limit, the scan need give no row beyond it.
+    pub(crate) sort: Option<Sort>,
+}
+
+/// An order of series, by keys that depend only on their meta values.
+pub struct SeriesOrder {
+    pub fields: Fields,
+    /// Sets any keys that are computed.
+    pub(crate) computed: Vec<(Str, Expr)>,
+    pub(crate) keys: SortKeys,
+}
+
+impl SeriesOrder {
+    /// Each document's place among the distinct keys.
+    pub fn ranks(&self, documents: &Vector, context: &Context) -> Result<Vec<u32>> {
+        let (scope, mut keyed) = (Scope::new(documents, context), documents.clone());
+        for (name, expr) in &self.computed {
+            keyed =
+                nested::set(&keyed, std::slice::from_ref(name), expr.evaluate(&scope)?, Obstacle::Replace);
+        }
+        let values: Vec<_> = self.keys.values(&keyed)?.iter().map(Vector::to_values).collect();
+        let mut ranks = vec![0; documents.len()];
+        let order = self.keys.order(&keyed, None, context)?;
+        for (rank, ties) in
+            order.chunk_by(|&a, &b| values.iter().all(|key| key[a as usize] == key[b as usize])).enumerate()
+        {
+            ties.iter().for_each(|&row| ranks[row as usize] = rank as u32);
+        }
+        Ok(ranks)
+    }
+}
+
+/// The collections that a query can name.
+pub trait Collections: Send + Sync {
+    fn resolve(&self, name: &str) -> Result<Resolved>;
+}
+
+#[derive(Clone)]
+pub struct Resolved {
+    pub source: Arc<dyn Source>,
+    /// As `listIndexes` shows them.
+    pub indexes: Vec<Document>,
+}
+
+impl Default for Resolved {
+    fn default() -> Resolved {
+        Resolved { source: Arc::new(Batches::default()), indexes: Vec::new() }
+    }
 }
 
 /// One snapshot of a collection.
@@ -47,6 +100,26 @@ pub trait Source: Send + Sync {
     }
 
     fn scan(&self, request: ScanRequest, context: &Arc<Context>) -> Result<Box<dyn Scan>>;
+
+    /// How the request would be scanned, for `explain`.
+    fn describe(&self, _request: ScanRequest, _context: &Arc<Context>) -> Result<Document> {
+        Ok(doc! {"stage": "EOF"})
+    }
+
+    /// The size of all documents as BSON, or about that.
+    fn size_bytes(&self) -> Option<usize> {
+        None
+    }
+
+    /// Whether a filter for a value at `path` reads little more than what it finds.
+    fn finds_quickly(&self, _path: &Path) -> bool {
+        false
+    }
+
+    /// The same snapshot, if scanning it again is cheaper than keeping what a scan gave.
+    fn rescannable(&self) -> Option<Arc<dyn Source>> {
+        None
+    }
 }
 
 /// Pieces of work, which any thread can then read. A scan starts in its first slice.
@@ -54,8 +127,8 @@ pub trait Scan: Send {
     /// The next piece of the current slice.
     fn next_piece(&mut self) -> Result<Option<Box<dyn Piece>>>;
 
-    /// Moves on to the next slice, if there is one, and returns the time at which it starts.
-    /// Every row before that time, in the scan's direction, has been given.
+    /// Moves on to the next slice, if there is one. For slices of time it returns the time at
+    /// which it starts: every row before that, in the scan's direction, has been given.
     fn next_slice(&mut self) -> Result<Option<i64>> {
         Ok(None)
     }

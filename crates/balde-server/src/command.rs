@@ -130,7 +130,7 @@ impl<'a> Command<'a> {
         })
     }
 
-    pub fn database(&self) -> &'a Database {
+    pub fn database(&self) -> &'a Arc<Database> {
         &self.connection.server.database
     }
 

@@ -17,7 +17,7 @@ const HOUSEKEEPING_INTERVAL: Duration = Duration::from_secs(60);
 const MAX_CONNECTIONS: usize = 10_000;
 
 pub struct Server {
-    pub(crate) database: Database,
+    pub(crate) database: Arc<Database>,
     pub(crate) cursors: Cursors,
     pub(crate) admission: Admission,
     pub(crate) is_stopping: AtomicBool,
@@ -29,7 +29,7 @@ impl Server {
     /// `message_bytes` bounds the large messages that are being handled at any one time.
     pub fn start(database: Database, message_bytes: usize) -> io::Result<Arc<Server>> {
         let server = Arc::new(Server {
-            database,
+            database: Arc::new(database),
             cursors: Cursors::default(),
             admission: Admission::new(message_bytes),
             is_stopping: false.into(),

@@ -5,7 +5,7 @@ use std::ops::Deref;
 
 use ecow::EcoVec;
 
-use crate::Str;
+use crate::{Str, Value};
 
 /// The names between the dots of `"a.b.c"`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -103,6 +103,20 @@ impl Fields {
     /// Whether no field is needed but, perhaps, `name`.
     pub fn is_within(&self, name: &str) -> bool {
         matches!(self, Fields::Only(fields) if fields.iter().all(|(field, _)| field == name))
+    }
+
+    /// The paths as an array, or `"all"`.
+    pub fn describe(&self) -> Value {
+        fn paths(fields: &Fields, prefix: &str) -> Vec<String> {
+            let Fields::Only(fields) = fields else { return Vec::new() };
+            let each =
+                fields.iter().flat_map(|(name, inner)| match paths(inner, &format!("{prefix}{name}.")) {
+                    deeper if deeper.is_empty() => vec![format!("{prefix}{name}")],
+                    deeper => deeper,
+                });
+            each.collect()
+        }
+        if *self == Fields::All { "all".into() } else { paths(self, "").into_iter().collect() }
     }
 
     pub fn is_empty(&self) -> bool {

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use balde_query::{Context, Filter, Piece, Result, Scan, ScanRequest, Source};
 use balde_store::KvRead;
 use balde_value::vector::{ByteList, documents_with};
-use balde_value::{Fields, Vector};
+use balde_value::{Document, Fields, Vector, doc};
 
 use super::Keyspace;
 use crate::Stored;
@@ -61,6 +61,17 @@ impl Source for TableSource {
             piece_records: FIRST_PIECE_RECORDS.min(max_piece_records),
             max_piece_records,
         }))
+    }
+
+    fn describe(&self, request: ScanRequest, _: &Arc<Context>) -> Result<Document> {
+        let filter_on = (!request.filter.is_always()).then(|| request.filter.fields().describe());
+        Ok(
+            doc! {"stage": "COLLSCAN", "filterOn": filter_on, "reads": request.fields.describe(), "direction": "forward"},
+        )
+    }
+
+    fn size_bytes(&self) -> Option<usize> {
+        self.keyspace.counts(&*self.snapshot).ok().map(|counts| counts.bytes as usize)
     }
 }
 

@@ -4,6 +4,7 @@
 //! bounds on time are searched for within each series, and only the rest is tested row by row,
 //! in the blocks whose statistics leave it open.
 
+mod by_series;
 mod ends;
 mod piece;
 mod postings;
@@ -15,12 +16,14 @@ use std::sync::Arc;
 
 use balde_query::{Context, Direction, Filter, Piece, Result, Scan, ScanRequest, SeriesFields, Source};
 use balde_store::{Segment, Snapshot, TimeRange};
-use balde_value::Fields;
+use balde_value::{Document, Fields, Path, Value, doc};
 
+use self::by_series::SeriesSlices;
 use self::series::Matched;
 use self::slices::Slices;
 use crate::Stored;
 
+#[derive(Clone)]
 pub struct SeriesSource {
     pub snapshot: Snapshot,
     pub fields: SeriesFields,
@@ -90,6 +93,7 @@ struct SeriesScan {
     plan: Arc<Plan>,
     candidates: Vec<Candidate>,
     slices: Option<Slices>,
+    series_slices: Option<SeriesSlices>,
     /// The times of the current slice, and the next candidate to look in for them.
     times: TimeRange,
     next_candidate: usize,
@@ -101,13 +105,14 @@ impl Source for SeriesSource {
         Some(&self.fields)
     }
 
-    fn scan(&self, request: ScanRequest, context: &Arc<Context>) -> Result<Box<dyn Scan>> {
-        let time_order = request.time_order;
+    fn scan(&self, mut request: ScanRequest, context: &Arc<Context>) -> Result<Box<dyn Scan>> {
+        let (time_order, series_order) = (request.time_order, request.series_order.take());
         let plan = Arc::new(Plan::new(request, &self.fields, context));
         let segments = self.snapshot.segments(plan.times).stored()?;
         let mut scan = SeriesScan {
             candidates: segments.into_iter().map(|segment| Candidate { segment, matched: None }).collect(),
             slices: time_order.map(|(direction, rows)| Slices::new(direction, rows, plan.times)),
+            series_slices: None,
             times: plan.times,
             next_candidate: 0,
             pieces: VecDeque::new(),
@@ -120,7 +125,44 @@ impl Source for SeriesSource {
             }
             _ => {}
         }
+        if let Some(order) = series_order {
+            scan.series_slices = SeriesSlices::new(&order, &mut scan.candidates, &scan.plan)?;
+            scan.next_slice()?;
+        }
         Ok(Box::new(scan))
+    }
+
+    fn describe(&self, request: ScanRequest, context: &Arc<Context>) -> Result<Document> {
+        let name = |direction| if direction == Direction::Ascending { "oldestFirst" } else { "newestFirst" };
+        let by_series = request.series_order.as_ref().map(|_| "bySeries");
+        let order = request.time_order.map(|(direction, _)| name(direction)).or(by_series);
+        let plan = Plan::new(request, &self.fields, context);
+        let filtered = |filter: &Filter| (!filter.is_always()).then(|| filter.fields().describe());
+        let bound = |ms: i64, unbounded: i64| (ms != unbounded).then_some(Value::Date(ms));
+        Ok(doc! {
+            "stage": "SERIES_SCAN",
+            "seriesFilterOn": filtered(&plan.series_filter),
+            "minTime": bound(plan.times.min, i64::MIN),
+            "maxTime": bound(plan.times.max, i64::MAX),
+            "rowFilterOn": filtered(&plan.row_filter),
+            "reads": plan.fields.describe(),
+            "order": order,
+            "perSeries": plan.per_series.map(|(end, rows)| doc! {"order": name(end), "limit": rows as i64}),
+        })
+    }
+
+    fn size_bytes(&self) -> Option<usize> {
+        // Columns do not say how large their documents would be. This is a generous guess.
+        const DOCUMENT_BYTES: usize = 512;
+        Some(self.snapshot.rows() * DOCUMENT_BYTES)
+    }
+
+    fn finds_quickly(&self, path: &Path) -> bool {
+        path.first().is_some_and(|name| *name == self.fields.time || Some(name) == self.fields.meta.as_ref())
+    }
+
+    fn rescannable(&self) -> Option<Arc<dyn Source>> {
+        Some(Arc::new(self.clone()))
     }
 }
 
@@ -138,6 +180,10 @@ impl Scan for SeriesScan {
     }
 
     fn next_slice(&mut self) -> Result<Option<i64>> {
+        if let Some(slices) = &mut self.series_slices {
+            self.next_candidate = 0;
+            return Ok(slices.advance(&mut self.candidates).then_some(self.times.min));
+        }
         let Some(slices) = &mut self.slices else { return Ok(None) };
         let next = slices.next(&mut self.candidates, &self.plan)?;
         (self.times, self.next_candidate) = (next.map_or_else(TimeRange::default, |(_, times)| times), 0);

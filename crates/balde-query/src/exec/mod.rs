@@ -1,7 +1,7 @@
 //! Running a plan: pulling batches through stages, on as many cores as a scan is worth.
 
 mod input;
-mod parallel;
+pub mod parallel;
 mod spill;
 
 use balde_value::Vector;
@@ -13,7 +13,7 @@ use crate::Result;
 
 /// The rows of a batch, unless they are large.
 pub const BATCH_ROWS: usize = 8192;
-const BATCH_BYTES: usize = 4 << 20;
+pub const BATCH_BYTES: usize = 4 << 20;
 
 /// A stage's output.
 pub trait Stream: Send {

@@ -47,13 +47,21 @@ impl SpillWriter {
 
     pub fn finish(mut self) -> Result<SpillReader> {
         self.file.rewind().map_err(failed)?;
-        Ok(SpillReader { file: self.file, batches_left: self.batches })
+        Ok(SpillReader { file: self.file, batches: self.batches, batches_left: self.batches })
     }
 }
 
 pub struct SpillReader {
     file: File,
+    batches: usize,
     batches_left: usize,
+}
+
+impl SpillReader {
+    pub fn rewind(&mut self) -> Result<()> {
+        self.batches_left = self.batches;
+        self.file.rewind().map_err(failed)
+    }
 }
 
 impl Stream for SpillReader {

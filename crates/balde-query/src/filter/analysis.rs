@@ -58,8 +58,11 @@ impl Filter {
 
     /// Whether it can be tested on the field `name` alone, once for all rows that share its value.
     pub fn depends_only_on(&self, name: &str) -> bool {
-        self.fields().is_within(name)
-            && !self.any(&|filter| matches!(filter, Filter::Expr(c) if c.0.is_random()))
+        self.fields().is_within(name) && !self.is_random()
+    }
+
+    pub(crate) fn is_random(&self) -> bool {
+        self.any(&|filter| matches!(filter, Filter::Expr(Condition(expr)) if expr.is_random()))
     }
 
     /// A filter on the field `name` alone that lets through at least what this one does.
@@ -204,7 +207,7 @@ impl Filter {
 
 impl Expr {
     /// The parts of a comparison between a field and a constant, with the field on the left.
-    fn as_comparison(&self) -> Option<(&Path, Comparison, &Value)> {
+    pub(crate) fn as_comparison(&self) -> Option<(&Path, Comparison, &Value)> {
         let Expr::Call(function, arguments) = self else { return None };
         match (function.as_comparison()?, &arguments[..]) {
             (comparison, [Expr::Field(path), Expr::Const(value)]) => Some((path, comparison, value)),

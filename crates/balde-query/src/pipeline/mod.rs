@@ -1,5 +1,6 @@
 //! Pipelines. `find`, `count` and `distinct` are pipelines too, so one executor runs them all.
 
+mod explain;
 mod plan;
 mod rewrite;
 
@@ -7,18 +8,19 @@ use std::sync::Arc;
 
 use balde_value::{Document, Fields, Path, Value};
 
-use crate::exec::{Input, Stream};
+pub use self::explain::Explained;
+use crate::exec::{self, Input, Stream};
 use crate::expr::Expr;
 use crate::group::Group;
 use crate::sort::{Sort, SortKeys};
-use crate::stages::{DistinctValues, NestingGuard, Stage};
+use crate::stages::{DistinctValues, NestingGuard, Recording, Stage};
 use crate::{Code, Context, Parser, Result, Source, ensure, fail};
 
 const MAX_STAGES: usize = 1000;
 
 #[derive(Clone)]
 pub struct Pipeline {
-    stages: Vec<Stage>,
+    pub(crate) stages: Vec<Stage>,
 }
 
 #[derive(Default)]
@@ -39,13 +41,15 @@ impl Parser {
             "a pipeline can have at most {MAX_STAGES} stages"
         );
         let (mut stages, mut builders) = (Vec::new(), 0);
-        for specification in specifications {
+        for (index, specification) in specifications.iter().enumerate() {
             let Value::Document(specification) = specification else {
                 fail!(Code::TYPE_MISMATCH, "a stage must be an object, not {}", specification.ty());
             };
             let Some((name, argument)) = specification.first().filter(|_| specification.len() == 1) else {
                 fail!(40323, "a stage must have exactly one field");
             };
+            let makes_rows = matches!(name.as_str(), "$documents" | "$geoNear");
+            ensure!(index == 0 || !makes_rows, 40602, "{name} must be the first stage of its pipeline");
             for stage in self.stage(name, argument)? {
                 let builds =
                     !matches!(stage, Stage::Match(_) | Stage::Sort(_) | Stage::Skip(_) | Stage::Limit(_));
@@ -94,15 +98,41 @@ impl Parser {
 }
 
 impl Pipeline {
-    fn new(stages: Vec<Stage>) -> Pipeline {
+    pub(crate) fn new(stages: Vec<Stage>) -> Pipeline {
         Pipeline { stages: rewrite::rewrite(stages) }
+    }
+
+    /// Whether the pipeline makes its own rows, and so reads no collection.
+    pub fn starts_with_documents(specifications: &[Value]) -> bool {
+        specifications.first().is_some_and(|first| !first.field("$documents").is_missing())
     }
 
     /// Starts the pipeline on `source`. The work is done as the stream is read.
     pub fn open(self, source: &dyn Source, context: &Arc<Context>) -> Result<Box<dyn Stream>> {
-        let (request, stages) = plan::plan(self.stages, source.series_fields(), Fields::All);
-        let scan = Input::from_scan(source.scan(request, context)?, context);
-        Ok(Box::new(stages.into_iter().try_fold(scan, open_stage)?))
+        self.open_for(source, Fields::All, context)
+    }
+
+    /// Like [`Pipeline::open`], when only `wanted` will be read of the output.
+    pub(crate) fn open_for(
+        self,
+        source: &dyn Source,
+        wanted: Fields,
+        context: &Arc<Context>,
+    ) -> Result<Box<dyn Stream>> {
+        let (request, mut stages) = plan::plan(self.stages, source.series_fields(), wanted);
+        let input = match (stages.first().cloned(), source.rescannable()) {
+            (Some(Stage::Reread(stage)), Some(source)) if !request.filter.is_random() => {
+                stages.remove(0);
+                let recording = Recording::of_scan(source, request.filter, context);
+                Input::from_stream(exec::deferred(move || stage.run(&recording)), context)
+            }
+            _ => Input::from_scan(source.scan(request, context)?, context),
+        };
+        Pipeline { stages }.open_on(input)
+    }
+
+    pub(crate) fn open_on(self, input: Input) -> Result<Box<dyn Stream>> {
+        Ok(Box::new(self.stages.into_iter().try_fold(input, open_stage)?))
     }
 }
 
@@ -112,6 +142,7 @@ fn open_stage(mut input: Input, stage: Stage) -> Result<Input> {
         Stage::Match(filter) => return Ok(input.then(Arc::new(filter))),
         Stage::Transform(transform) => return Ok(input.then(transform)),
         Stage::Operator(operator) => return operator.open(input),
+        Stage::Reread(stage) => exec::deferred(move || stage.run(&Recording::of_input(input)?)),
         Stage::Group(group) => group.open(input),
         Stage::Sort(sort) => sort.open(input),
         Stage::Skip(mut left) => Box::new(move || {

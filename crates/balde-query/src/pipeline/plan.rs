@@ -8,9 +8,9 @@ use balde_value::{Fields, Path};
 use crate::exec::BATCH_ROWS;
 use crate::expr::{Expr, Variation};
 use crate::group::{EarlyStop, FromStatistics, Group, OrderUse};
-use crate::sort::Sort;
+use crate::sort::{Sort, SortKeys};
 use crate::stages::Stage;
-use crate::{Direction, Filter, ScanRequest, SeriesFields};
+use crate::{Direction, Filter, ScanRequest, SeriesFields, SeriesOrder};
 
 /// The request for the scan, and the stages that are left to run on what it gives.
 pub fn plan(
@@ -23,9 +23,17 @@ pub fn plan(
         _ => None,
     };
     stages.drain(..usize::from(filter.is_some()));
-    let fields = stages.iter().rev().fold(wanted, |wanted, stage| stage.needs(wanted));
+    let mut fields = wanted;
+    for stage in stages.iter_mut().rev() {
+        if let Stage::Operator(operator) = stage {
+            *operator = operator.narrowed_to(&fields).unwrap_or_else(|| operator.clone());
+        }
+        fields = stage.needs(fields);
+    }
+    let sort = if let Some(Stage::Sort(sort)) = stages.first() { Some(sort.clone()) } else { None };
+    let filter = filter.unwrap_or(Filter::ALWAYS);
     let mut request =
-        ScanRequest { filter: filter.unwrap_or(Filter::ALWAYS), fields, time_order: None, per_series: None };
+        ScanRequest { filter, fields, time_order: None, per_series: None, series_order: None, sort };
 
     if let Some(series) = series {
         request.filter = request.filter.for_series(series);
@@ -93,6 +101,7 @@ impl Lineage<'_> {
         let keys = &sort.keys.paths[..];
         let series_keys =
             keys.iter().take_while(|(path, _)| self.is_per_series(self.trace_path(path))).count();
+        request.series_order = self.series_order(&keys[..series_keys], sort);
         let Some(&(_, direction)) = keys.get(series_keys).filter(|(path, _)| is_time(path)) else { return };
 
         // Within a series the order is now that of time, unless a later key breaks its ties.
@@ -105,6 +114,31 @@ impl Lineage<'_> {
         if series_keys == 0 && (sort.limit.is_some() || request.per_series.is_none()) {
             request.time_order = Some((direction, sort.limit.unwrap_or(BATCH_ROWS / 8)));
         }
+    }
+
+    fn series_order(&self, keys: &[(Path, Direction)], sort: &Sort) -> Option<SeriesOrder> {
+        let (mut fields, mut computed, mut paths) = (Fields::NONE, Vec::new(), Vec::new());
+        for (path, direction) in keys {
+            let key = self.trace_path(path)?;
+            key.add_fields(&mut fields);
+            paths.push(match key {
+                Expr::Field(own) if own[1..] == path[1..] => (own, *direction),
+                // No field of a document can have this name.
+                _ if path.len() == 1 => {
+                    let name = ecow::eco_format!("\0{}", computed.len());
+                    computed.push((name.clone(), key));
+                    (Path::from_iter([name]), *direction)
+                }
+                _ => break,
+            });
+        }
+        // Keys that go into one array are chosen together, so only all of them give the sort's order.
+        let is_whole = !paths.is_empty() && paths.len() == keys.len();
+        is_whole.then(|| SeriesOrder {
+            fields,
+            computed,
+            keys: SortKeys { paths: paths.into(), collator: sort.keys.collator.clone() },
+        })
     }
 
     /// The end of each series that matters, if sorted rows go to a group that keeps series whole

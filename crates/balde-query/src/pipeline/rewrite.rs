@@ -29,6 +29,12 @@ fn push_filter(stages: &mut Vec<Stage>, filter: Filter) {
             moving.splice(0..0, earlier.into_conjuncts());
             continue;
         }
+        if let Stage::Operator(operator) = &stage
+            && let Some(filtered) = operator.with_own_rows_filtered(&Filter::all(moving.clone()))
+        {
+            passed.push(Stage::Operator(filtered));
+            continue;
+        }
         let origin = |path: &Path| match &stage {
             Stage::Transform(transform) => transform.origin(path),
             Stage::Operator(operator) => {

@@ -10,16 +10,16 @@ use crate::{Context, Result};
 pub struct DistinctValues(pub Path);
 
 /// An array at the end of the path counts as its items.
-fn collect(value: &Value, path: &[Str], found: &mut Vec<Value>) {
+pub(super) fn values_at(value: &Value, path: &[Str], found: &mut Vec<Value>) {
     match (value, path) {
         (Value::Array(items), []) => found.extend_from_slice(items),
         (Value::Missing, _) => {}
         (_, []) => found.push(value.clone()),
         (Value::Array(items), [name, rest @ ..]) => match position(name) {
-            Some(index) => items.get(index).into_iter().for_each(|item| collect(item, rest, found)),
-            None => items.iter().for_each(|item| collect(item.field(name), rest, found)),
+            Some(index) => items.get(index).into_iter().for_each(|item| values_at(item, rest, found)),
+            None => items.iter().for_each(|item| values_at(item.field(name), rest, found)),
         },
-        (_, [name, rest @ ..]) => collect(value.field(name), rest, found),
+        (_, [name, rest @ ..]) => values_at(value.field(name), rest, found),
     }
 }
 
@@ -33,7 +33,7 @@ fn collect_vector(values: &Vector, path: &[Str], found: &mut Vec<Vector>) {
         (_, Some(Type::Missing), _) => {}
         (_, None | Some(Type::Array), _) => {
             let mut each = Vec::new();
-            values.to_values().iter().for_each(|value| collect(value, path, &mut each));
+            values.to_values().iter().for_each(|value| values_at(value, path, &mut each));
             found.push(Vector::from_values(each));
         }
         (_, _, []) => found.push(values.clone()),

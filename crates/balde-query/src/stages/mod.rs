@@ -1,9 +1,18 @@
 //! The stages of a pipeline, and how each is written.
 
+mod buckets;
 mod densify;
 mod distinct;
+mod facet;
 mod fill;
+mod join;
+pub mod nested;
 mod nesting;
+mod redact;
+mod reread;
+mod reshape;
+mod sample;
+mod unwind;
 
 use std::sync::Arc;
 
@@ -11,6 +20,8 @@ use balde_value::{Fields, Path, Value, Vector, doc};
 
 pub use self::distinct::DistinctValues;
 pub use self::nesting::NestingGuard;
+pub use self::reread::{Recording, Reread};
+use self::reshape::ReplaceRoot;
 use crate::exec::Input;
 use crate::expr::Expr;
 use crate::group::Group;
@@ -23,6 +34,7 @@ pub enum Stage {
     Match(Filter),
     Transform(Arc<dyn Transform>),
     Operator(Arc<dyn Operator>),
+    Reread(Arc<dyn Reread>),
     Group(Group),
     Sort(Sort),
     Skip(usize),
@@ -31,6 +43,11 @@ pub enum Stage {
 
 /// A stage that treats each document on its own, so any thread can run it on any batch.
 pub trait Transform: Send + Sync {
+    /// What `explain` calls it.
+    fn name(&self) -> &'static str {
+        "$project"
+    }
+
     /// `documents` is never empty.
     fn apply(&self, documents: Vector, context: &Context) -> Result<Vector>;
 
@@ -50,6 +67,11 @@ pub trait Transform: Send + Sync {
 
 /// A stage that keeps state from one batch to the next.
 pub trait Operator: Send + Sync {
+    /// What `explain` calls it.
+    fn name(&self) -> &'static str {
+        "$stage"
+    }
+
     /// Work should wait until the output is read.
     fn open(self: Arc<Self>, input: Input) -> Result<Input>;
 
@@ -59,6 +81,17 @@ pub trait Operator: Send + Sync {
     /// Whether a later filter on `path` gives the same result if it runs before this stage.
     fn commutes_with_filter_on(&self, _path: &Path) -> bool {
         false
+    }
+
+    /// For a stage that adds rows of its own: the stage, with only `wanted` read of those.
+    fn narrowed_to(&self, _wanted: &Fields) -> Option<Arc<dyn Operator>> {
+        None
+    }
+
+    /// For such a stage: the stage with a later filter applied to its own rows, so that the
+    /// filter can move ahead of it.
+    fn with_own_rows_filtered(&self, _filter: &Filter) -> Option<Arc<dyn Operator>> {
+        None
     }
 }
 
@@ -95,11 +128,16 @@ impl Stage {
         }
     }
 
+    pub fn needs_of_all(stages: &[Stage], wanted: Fields) -> Fields {
+        stages.iter().rev().fold(wanted, |wanted, stage| stage.needs(wanted))
+    }
+
     pub fn needs(&self, mut wanted: Fields) -> Fields {
         match self {
             Stage::Match(filter) => return filter.needs(&wanted),
             Stage::Transform(transform) => return transform.needs(&wanted),
             Stage::Operator(operator) => return operator.needs(&wanted),
+            Stage::Reread(stage) => return stage.needs(),
             Stage::Group(group) => return group.needs(),
             Stage::Sort(sort) => sort.keys.add_fields(&mut wanted),
             Stage::Skip(_) | Stage::Limit(_) => {}
@@ -139,6 +177,23 @@ impl Parser {
             "$fill" => return self.fill(argument),
             "$densify" => return self.densify(argument),
             "$geoNear" => return self.geo_near(argument),
+            "$unset" => self.unset(argument)?,
+            "$replaceRoot" => self.replace_root(argument)?,
+            "$replaceWith" => Stage::transform(ReplaceRoot(self.expression(argument)?)),
+            "$redact" => self.redact(argument)?,
+            "$unwind" => self.unwind(argument)?,
+            "$documents" => self.documents(argument)?,
+            "$lookup" => self.lookup(argument)?,
+            "$graphLookup" => self.graph_lookup(argument)?,
+            "$unionWith" => self.union_with(argument)?,
+            "$facet" => self.facet(argument)?,
+            "$bucketAuto" => self.bucket_auto(argument)?,
+            "$bucket" => return self.bucket(argument),
+            "$sortByCount" => return self.sort_by_count(argument),
+            "$sample" => return self.sample(argument),
+            "$search" | "$searchMeta" | "$vectorSearch" | "$listSearchIndexes" => {
+                fail!(Code::NOT_SUPPORTED, "balde does not support Atlas Search, which {name} is part of")
+            }
             "$count" => return self.count(argument),
             _ => fail!(Code(40324), "{name} is not a stage that balde knows"),
         }])

@@ -50,6 +50,10 @@ fn vector_fits(values: &Vector, levels: usize) -> bool {
 }
 
 impl Transform for NestingGuard {
+    fn name(&self) -> &'static str {
+        "$checkNesting"
+    }
+
     fn apply(&self, documents: Vector, _: &Context) -> Result<Vector> {
         NestingGuard::check(&documents).map(|()| documents)
     }

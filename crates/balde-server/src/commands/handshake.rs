@@ -12,6 +12,7 @@ use crate::command::Command;
 use crate::wire::{MAX_MESSAGE_BYTES, MAX_WRITE_BATCH};
 
 const VERSION: [i32; 3] = [8, 0, 0];
+pub const VERSION_TEXT: &str = "8.0.0";
 const MAX_WIRE_VERSION: i32 = 25;
 
 /// Clients send fields here that they do not expect every server to know, so none is refused.
@@ -41,7 +42,7 @@ pub fn ping(_: &mut Command) -> Result<Document> {
 pub fn build_info(_: &mut Command) -> Result<Document> {
     let [major, minor, patch] = VERSION;
     Ok(doc! {
-        "version": format!("{major}.{minor}.{patch}"),
+        "version": VERSION_TEXT,
         "versionArray": Value::from_iter([major, minor, patch, 0]),
         "balde": env!("CARGO_PKG_VERSION"),
         "modules": Vec::new(),

@@ -1,6 +1,7 @@
 //! The table of commands.
 
 mod collections;
+mod explain;
 mod handshake;
 mod read;
 mod sessions;
@@ -37,6 +38,7 @@ fn handler(name: &str) -> Option<Handler> {
         "aggregate" => read::aggregate,
         "count" => read::count,
         "distinct" => read::distinct,
+        "explain" => explain::explain,
         "getMore" => read::get_more,
         "killCursors" => read::kill_cursors,
 

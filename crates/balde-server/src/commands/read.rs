@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use balde_engine::Namespace;
+use balde_engine::{Namespace, Snapshots};
 use balde_query::{
-    Code, Collator, Context, Find, Options, Parser, Pipeline, Result, Stream, ensure, error, fail,
+    Code, Collator, Collections, Context, Find, Options, Parser, Pipeline, Resolved, Result, Source, Stream,
+    ensure, error, fail,
 };
 use balde_value::bson::MAX_DOCUMENT_BYTES;
 use balde_value::{Document, Value, doc};
@@ -14,60 +15,64 @@ use crate::cursors::{Cursor, FIRST_BATCH, Wanted, watch};
 
 const DEFAULT_FIRST_BATCH_ROWS: usize = 101;
 
-/// A query that is being set up.
-struct Query {
-    name: Namespace,
-    context: Arc<Context>,
-    parser: Parser,
+/// A query that has been parsed, with the snapshot that it will read.
+pub struct Query {
+    pub namespace: String,
+    pub context: Arc<Context>,
+    pub source: Arc<dyn Source>,
+    pub pipeline: Pipeline,
 }
 
 impl Query {
-    /// Reads the options that all queries share.
-    fn new(command: &mut Command) -> Result<Query> {
-        let name = command.namespace()?;
+    /// Reads the options that all queries share, which must be all that are left, and parses.
+    fn new(
+        command: &mut Command,
+        name: Namespace,
+        parse: impl FnOnce(&mut Parser) -> Result<Pipeline>,
+    ) -> Result<Query> {
         let mut context = command.database().context();
         context.allow_disk_use = command.options.bool("allowDiskUse")?.unwrap_or(true);
         watch(&context, command, command.time_limit, None);
-        let context = Arc::new(context);
-        let mut parser = Parser::new(context.clone());
+        let (context, snapshots) =
+            (Arc::new(context), Arc::new(Snapshots::new(command.database(), &name.database)));
+        let Resolved { source, indexes } = snapshots.resolve(&name.collection)?;
+        let hint = command.options.take("hint");
+        if command.database().collection(&name).is_some() {
+            check_hint(&hint, &indexes)?;
+        }
+        let mut parser = Parser::new(context.clone()).with_collections(snapshots);
+        parser.indexes = indexes;
         parser.collator = Collator::parse(&command.options.document("collation")?.unwrap_or_default())?;
         parser.bind_constants(&command.options.document("let")?.unwrap_or_default())?;
-        parser.indexes =
-            command.database().collection(&name).map(|known| known.entry.indexes.clone()).unwrap_or_default();
-        check_hint(command, &name)?;
-        Ok(Query { name, context, parser })
-    }
-
-    fn open(&self, command: &Command, pipeline: Pipeline) -> Result<Box<dyn Stream>> {
-        let source = command.database().source(&self.name);
+        command.options.finish()?;
+        let pipeline = parse(&mut parser)?;
         if command.reads_durable {
             command.database().sync()?;
         }
-        pipeline.open(&*source, &self.context)
+        Ok(Query { namespace: name.to_string(), context, source, pipeline })
     }
 
-    fn cursor(self, command: &Command, pipeline: Pipeline) -> Result<Cursor> {
-        Ok(Cursor::new(command, self.name.to_string(), self.open(command, pipeline)?, self.context))
+    fn open(self) -> Result<Box<dyn Stream>> {
+        self.pipeline.open(&*self.source, &self.context)
+    }
+
+    fn into_cursor(self, command: &Command) -> Result<Cursor> {
+        let (namespace, context) = (self.namespace.clone(), self.context.clone());
+        Ok(Cursor::new(command, namespace, self.open()?, context))
     }
 }
 
-/// A hint cannot change how a time series is scanned, but it has to name something.
-fn check_hint(command: &mut Command, name: &Namespace) -> Result<()> {
-    let hint = command.options.take("hint");
-    let field = match &hint {
+/// A hint cannot change how a collection is scanned, but it has to name something.
+fn check_hint(hint: &Value, indexes: &[Document]) -> Result<()> {
+    let field = match hint {
         Value::Missing => return Ok(()),
         Value::Document(key) if key.is_empty() || *key == doc! {"$natural": 1} => return Ok(()),
         Value::Document(_) => "key",
         Value::String(_) => "name",
         other => fail!(Code::FAILED_TO_PARSE, "a hint must be a string or an object, not {}", other.ty()),
     };
-    let Some(collection) = command.database().collection(name) else { return Ok(()) };
-    let is_index = collection
-        .entry
-        .indexes
-        .iter()
-        .any(|index| *index.get(field) == hint && !index.get("hidden").is_truthy());
-    ensure!(is_index, Code::BAD_VALUE, "the hint {hint} is not an index of {name}");
+    let is_index = indexes.iter().any(|index| index.get(field) == hint && !index.get("hidden").is_truthy());
+    ensure!(is_index, Code::BAD_VALUE, "the hint {hint} is not an index of the collection");
     Ok(())
 }
 
@@ -78,8 +83,8 @@ pub fn first_batch(cursor: &Document) -> Result<Wanted> {
     options.finish().map(|()| Wanted { field: FIRST_BATCH, rows, is_last: false })
 }
 
-pub fn find(command: &mut Command) -> Result<Document> {
-    let mut query = Query::new(command)?;
+/// The query, its first batch, and whether its cursor may stay idle for long.
+pub fn parse_find(command: &mut Command) -> Result<(Query, Wanted, bool)> {
     let options = &mut command.options;
     let find = Find {
         filter: options.document("filter")?.unwrap_or_default(),
@@ -93,31 +98,47 @@ pub fn find(command: &mut Command) -> Result<Document> {
     // One node has no shards to be missing.
     options.flag("allowPartialResults")?;
     options.refuse(&["min", "max", "returnKey", "showRecordId", "tailable", "awaitData", "oplogReplay"])?;
-    options.finish()?;
+    let query = Query::new(command, command.namespace()?, |parser| parser.find(&find))?;
+    Ok((query, Wanted { field: FIRST_BATCH, rows, is_last }, stays_open))
+}
 
-    let pipeline = query.parser.find(&find)?;
-    let cursor = query.cursor(command, pipeline)?;
+pub fn find(command: &mut Command) -> Result<Document> {
+    let (query, wanted, stays_open) = parse_find(command)?;
+    let cursor = query.into_cursor(command)?;
     let cursor = if stays_open { cursor.without_idle_timeout() } else { cursor };
-    cursor.reply(command, Wanted { field: FIRST_BATCH, rows, is_last }).map(|()| Document::new())
+    cursor.reply(command, wanted).map(|()| Document::new())
+}
+
+/// The query, and its first batch if it has the `cursor` option.
+pub fn parse_aggregate(command: &mut Command) -> Result<(Query, Option<Wanted>)> {
+    let stages = command.options.required("pipeline", Options::array)?;
+    let wanted = command.options.document("cursor")?.as_ref().map(first_batch).transpose()?;
+    command.options.flag("bypassDocumentValidation")?;
+    let has_collection = command.target != 1.into();
+    let is_apt = has_collection != Pipeline::starts_with_documents(&stages);
+    ensure!(
+        is_apt,
+        Code::INVALID_NAMESPACE,
+        "aggregate takes 1 if it starts with $documents, and else a collection"
+    );
+    let name = if has_collection {
+        command.namespace()
+    } else {
+        Namespace::new(&command.database_name, "$cmd.aggregate")
+    };
+    Ok((Query::new(command, name?, |parser| parser.pipeline(&stages))?, wanted))
 }
 
 pub fn aggregate(command: &mut Command) -> Result<Document> {
-    let mut query = Query::new(command)?;
-    let options = &mut command.options;
-    let stages = options.required("pipeline", Options::array)?;
-    options.refuse(&["explain"])?;
-    let cursor = options
-        .document("cursor")?
-        .ok_or_else(|| error!(Code::FAILED_TO_PARSE, "aggregate needs the 'cursor' option"))?;
-    options.flag("bypassDocumentValidation")?;
-    options.finish()?;
-
-    let (pipeline, wanted) = (query.parser.pipeline(&stages)?, first_batch(&cursor)?);
-    query.cursor(command, pipeline)?.reply(command, wanted).map(|()| Document::new())
+    let is_explained = command.options.flag("explain")?;
+    match parse_aggregate(command)? {
+        (query, _) if is_explained => super::explain::describe(command, query, false),
+        (query, Some(wanted)) => query.into_cursor(command)?.reply(command, wanted).map(|()| Document::new()),
+        (_, None) => fail!(Code::FAILED_TO_PARSE, "aggregate needs the 'cursor' option"),
+    }
 }
 
-pub fn count(command: &mut Command) -> Result<Document> {
-    let mut query = Query::new(command)?;
+pub fn parse_count(command: &mut Command) -> Result<Query> {
     let options = &mut command.options;
     let find = Find {
         filter: options.document("query")?.unwrap_or_default(),
@@ -125,19 +146,22 @@ pub fn count(command: &mut Command) -> Result<Document> {
         limit: options.integer("limit")?.unwrap_or(0).unsigned_abs() as usize,
         ..Find::default()
     };
-    options.finish()?;
-    let pipeline = query.parser.count_of(&find)?;
-    let counted = query.open(command, pipeline)?.next()?;
+    Query::new(command, command.namespace()?, |parser| parser.count_of(&find))
+}
+
+pub fn count(command: &mut Command) -> Result<Document> {
+    let counted = parse_count(command)?.open()?.next()?;
     Ok(doc! {"n": counted.map_or(Value::Int32(0), |counted| counted.field("n").get(0))})
 }
 
-pub fn distinct(command: &mut Command) -> Result<Document> {
-    let mut query = Query::new(command)?;
+pub fn parse_distinct(command: &mut Command) -> Result<Query> {
     let key = command.options.required("key", Options::string)?;
     let filter = command.options.document("query")?.unwrap_or_default();
-    command.options.finish()?;
-    let pipeline = query.parser.distinct(&key, &filter)?;
-    let mut stream = query.open(command, pipeline)?;
+    Query::new(command, command.namespace()?, |parser| parser.distinct(&key, &filter))
+}
+
+pub fn distinct(command: &mut Command) -> Result<Document> {
+    let mut stream = parse_distinct(command)?.open()?;
     let (mut values, mut size_bytes) = (Vec::new(), 0);
     while let Some(batch) = stream.next()? {
         let found = batch.field("_id");
