@@ -22,6 +22,7 @@ pub enum Source {
     Cpu,
     Fleet,
     Churn,
+    Tracks,
     Weather,
     Flights,
 }
@@ -33,6 +34,7 @@ impl Source {
             Self::Cpu => Ok(generated::cpu(scaled(1_000), seed)),
             Self::Fleet => Ok(generated::fleet(scaled(500), seed)),
             Self::Churn => Ok(generated::churn(scaled(600_000), seed)),
+            Self::Tracks => Ok(generated::tracks(scaled(100), seed)),
             Self::Weather => nycflights::table("weather", &["origin"], seed),
             Self::Flights => nycflights::table("flights", &["carrier", "origin"], seed),
         }
@@ -47,6 +49,8 @@ pub struct DataSet {
     pub index: Option<Document>,
     /// How many hosts or devices a query can choose from.
     pub numbered_series: usize,
+    /// Loads an ordinary collection for the queries to join.
+    pub side_table: Option<Document>,
     pub rows: usize,
     pub inserts: Vec<Vec<u8>>,
 }
@@ -102,7 +106,15 @@ impl Batcher {
         if !self.pending.is_empty() {
             self.encode_pending();
         }
-        DataSet { name, granularity, index: None, numbered_series: 0, rows: self.rows, inserts: self.inserts }
+        DataSet {
+            name,
+            granularity,
+            index: None,
+            numbered_series: 0,
+            side_table: None,
+            rows: self.rows,
+            inserts: self.inserts,
+        }
     }
 
     fn encode_pending(&mut self) {

@@ -1,7 +1,7 @@
 //! The generated data sets. A seed decides every byte.
 
 use bson::raw::{CStr, cstr};
-use bson::{RawDocumentBuf, doc, rawdoc};
+use bson::{Document, RawDocumentBuf, doc, rawdoc};
 use fastrand::Rng;
 
 use super::data::{Batcher, DataSet};
@@ -12,6 +12,9 @@ pub const HOUR_MS: i64 = 60 * MINUTE_MS;
 pub const START_MS: i64 = 1_735_689_600_000;
 pub const CPU_SPAN_MS: i64 = 12 * HOUR_MS;
 pub const FLEET_SPAN_MS: i64 = 2_000 * MINUTE_MS;
+
+/// The ordinary collection that describes the fleet's devices.
+pub const DEVICES: &str = "devices";
 
 pub const CPU_FIELDS: [&CStr; 10] = [
     cstr!("usage_user"),
@@ -109,7 +112,11 @@ pub fn fleet(devices: usize, seed: u64) -> DataSet {
     readings.sort_by_key(|reading| reading.arrival_ms);
     let device_tags = |number| {
         let model = pick(rng, &["mk1", "mk2", "mk3"]);
-        rawdoc! { "device": device_name(number), "model": model, "site": format!("site_{}", number % 20) }
+        rawdoc! {
+            "device": device_name(number),
+            "model": model,
+            "site": format!("site_{}", number % 20),
+        }
     };
     let tags: Vec<_> = (0..devices).map(device_tags).collect();
 
@@ -125,7 +132,40 @@ pub fn fleet(devices: usize, seed: u64) -> DataSet {
         });
     }
     let index = Some(doc! { "tags.device": 1, "time": -1 });
-    DataSet { index, numbered_series: devices, ..batcher.finish("fleet", "minutes") }
+    let side_table = Some(doc! { "insert": DEVICES, "documents": Vec::from_iter((0..devices).map(device)) });
+    DataSet { index, numbered_series: devices, side_table, ..batcher.finish("fleet", "minutes") }
+}
+
+/// The devices form a tree, in which each relays the readings of three others.
+fn device(number: usize) -> Document {
+    let relay = number.checked_sub(1).map(|earlier| device_name(earlier / 3));
+    doc! { "_id": device_name(number), "owner": format!("owner_{}", number % 12), "relay": relay }
+}
+
+/// Vehicles that wander about Europe and report where they are.
+pub fn tracks(vehicles: usize, seed: u64) -> DataSet {
+    let rng = &mut Rng::with_seed(seed);
+    let mut vehicles: Vec<_> =
+        (0..vehicles).map(|n| (rawdoc! { "vehicle": n as i32 }, position(rng))).collect();
+    let mut batcher = Batcher::new(rng);
+    for time_ms in (START_MS..START_MS + FLEET_SPAN_MS).step_by(MINUTE_MS as usize) {
+        for (tags, place) in &mut vehicles {
+            *place = place.map(|degrees| round(degrees + 0.01 * normal(rng), 5));
+            batcher.push(time_ms, tags, |row| {
+                row.append(
+                    cstr!("position"),
+                    rawdoc! { "type": "Point", "coordinates": [place[0], place[1]] },
+                );
+                row.append(cstr!("speed"), rng.i32(0..130));
+            });
+        }
+    }
+    DataSet { index: Some(doc! { "position": "2dsphere" }), ..batcher.finish("tracks", "minutes") }
+}
+
+/// A longitude and a latitude in Europe.
+pub fn position(rng: &mut Rng) -> [f64; 2] {
+    [20.0 * rng.f64(), 42.0 + 12.0 * rng.f64()]
 }
 
 fn device_readings(device: usize, rng: &mut Rng) -> Vec<FleetReading> {

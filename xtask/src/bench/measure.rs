@@ -14,7 +14,7 @@ use walkdir::WalkDir;
 
 use super::Options;
 use super::data::{COLLECTION, DATABASE, DataSet};
-use super::queries::{Parameters, Query};
+use super::queries::{Class, Parameters, Query};
 
 const LOAD_CONNECTIONS: usize = 2;
 pub const SINGLE_INSERT_CONNECTIONS: [usize; 2] = [1, 32];
@@ -29,6 +29,7 @@ const MONGOD_OVERHEAD: [&str; 2] = ["journal", "diagnostic.data"];
 pub struct Trial {
     pub name: &'static str,
     pub commands: Vec<Document>,
+    class: Class,
 }
 
 impl Trial {
@@ -37,7 +38,7 @@ impl Trial {
         let seed = query.name.bytes().fold(options.seed, |seed, byte| seed.rotate_left(7) ^ u64::from(byte));
         let mut parameters = Parameters { rng: Rng::with_seed(seed), numbered_series: data.numbered_series };
         let commands = (0..=options.runs).map(|_| (query.command)(&mut parameters)).collect();
-        Self { name: query.name, commands }
+        Self { name: query.name, commands, class: query.class }
     }
 }
 
@@ -84,7 +85,7 @@ pub fn data_set(engine: &Program, data: &DataSet, trials: &mut [Trial], seconds:
     server.stop()?;
     let size_bytes = folder_bytes(engine, server.folder())?.saturating_sub(empty_bytes);
 
-    for (trial, figures) in trials.iter().zip(&mut queries) {
+    for (trial, figures) in trials.iter().zip(&mut queries).filter(|(trial, _)| trial.class != Class::Stage) {
         server.restart()?;
         client.reconnect(server.address())?;
         figures.after_restart = time_run(&mut client, trial, 0, figures)?;
@@ -115,6 +116,10 @@ fn load(engine: &Program, server: &Server, data: &DataSet, connections: usize) -
     if let (Program::Mongod(_), Some(key)) = (engine, &data.index) {
         let indexes = [doc! { "key": key, "name": "series_and_time" }];
         clients[0].run(DATABASE, doc! { "createIndexes": COLLECTION, "indexes": &indexes[..] })?;
+    }
+
+    if let Some(insert) = &data.side_table {
+        clients[0].insert(&Message::new(DATABASE, insert.clone()).encode())?;
     }
 
     let next = AtomicUsize::new(0);

@@ -9,6 +9,7 @@ mod measure;
 mod nycflights;
 mod queries;
 mod report;
+mod stage_queries;
 
 use anyhow::{Result, ensure};
 use balde_testkit::{Program, answer};

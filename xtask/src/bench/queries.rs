@@ -5,21 +5,29 @@ use fastrand::Rng;
 
 use super::data::{COLLECTION, Source};
 use super::generated::{self, CPU_FIELDS, CPU_SPAN_MS, FLEET_SPAN_MS, HOUR_MS, START_MS};
-use super::nycflights;
+use super::{nycflights, stage_queries};
 
 const DAY_MS: i64 = 24 * HOUR_MS;
 
 pub struct Query {
     pub name: &'static str,
-    /// Whether it is one of the twelve in the geometric mean.
-    pub headline: bool,
+    pub class: Class,
     pub command: fn(&mut Parameters) -> Document,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Class {
+    /// One of the twelve in the geometric mean.
+    Headline,
+    Further,
+    /// Stands for a family of stages or operators.
+    Stage,
+}
+
 pub fn on(source: Source) -> Vec<Query> {
-    let headline = |name, command| Query { name, headline: true, command };
-    let further = |name, command| Query { name, headline: false, command };
-    match source {
+    let headline = |name, command| Query { name, class: Class::Headline, command };
+    let further = |name, command| Query { name, class: Class::Further, command };
+    let mut queries = match source {
         Source::Cpu => vec![
             headline("single-groupby-1-1-1", |p| maxima(p, 1, 1, 1, "minute")),
             headline("single-groupby-5-1-11", |p| maxima(p, 5, 1, 11, "minute")),
@@ -39,11 +47,14 @@ pub fn on(source: Source) -> Vec<Query> {
             further("site-hourly", site_hourly),
             further("faults-by-model", faults_by_model),
         ],
+        Source::Tracks => Vec::new(),
         Source::Weather => vec![further("daily-range", daily_range), further("gusts", gusts)],
         Source::Flights => {
             vec![further("carrier-delays", carrier_delays), further("worst-delays", worst_delays)]
         }
-    }
+    };
+    queries.extend(stage_queries::on(source));
+    queries
 }
 
 /// Draws the parts of a query that change from run to run.
@@ -63,11 +74,11 @@ impl Parameters {
         self.window(START_MS, CPU_SPAN_MS, hours * HOUR_MS)
     }
 
-    fn fleet_hours(&mut self, hours: i64) -> Document {
+    pub fn fleet_hours(&mut self, hours: i64) -> Document {
         self.window(START_MS, FLEET_SPAN_MS, hours * HOUR_MS)
     }
 
-    fn days_of_2013(&mut self, days: i64) -> Document {
+    pub fn days_of_2013(&mut self, days: i64) -> Document {
         self.window(nycflights::START_MS, 365 * DAY_MS, days * DAY_MS)
     }
 
@@ -83,11 +94,11 @@ impl Parameters {
     }
 }
 
-fn aggregate(pipeline: impl Into<Vec<Document>>) -> Document {
+pub fn aggregate(pipeline: impl Into<Vec<Document>>) -> Document {
     doc! { "aggregate": COLLECTION, "pipeline": pipeline.into(), "cursor": {} }
 }
 
-fn time_by(unit: &str) -> Document {
+pub fn time_by(unit: &str) -> Document {
     doc! { "$dateTrunc": { "date": "$time", "unit": unit } }
 }
 

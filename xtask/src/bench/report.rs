@@ -5,7 +5,7 @@ use std::time::Duration;
 use balde_testkit::Program;
 
 use super::measure::{Figures, QueryFigures, SINGLE_INSERT_CONNECTIONS, SmallOperations};
-use super::queries::Query;
+use super::queries::{Class, Query};
 
 const MEGABYTE: f64 = (1 << 20) as f64;
 
@@ -51,6 +51,8 @@ impl Report {
         self.print_table("Peak memory, MB", Better::Lower, &memory);
 
         self.print_table("Query, median ms", Better::Lower, &self.query_rows(|query| query.median));
+        let stages = self.class_rows(Class::Stage, |query| query.median);
+        self.print_table("Family of stages, median ms", Better::Lower, &stages);
         let after_restart = self.query_rows(|query| query.after_restart);
         self.print_table("First run after a restart, ms", Better::Lower, &after_restart);
 
@@ -75,16 +77,21 @@ impl Report {
         (!values.is_empty()).then(|| (label.into(), values))
     }
 
-    /// The headline queries, their geometric mean, then the others.
-    fn query_rows(&self, time: impl Fn(&QueryFigures) -> Duration) -> Vec<Row> {
-        let (mut rows, mut further) = (Vec::<Row>::new(), Vec::new());
+    fn class_rows(&self, class: Class, time: fn(&QueryFigures) -> Duration) -> Vec<Row> {
+        let mut rows = Vec::new();
         for outcome in &self.outcomes {
-            for (index, query) in outcome.queries.iter().enumerate() {
+            for (index, query) in outcome.queries.iter().enumerate().filter(|(_, query)| query.class == class)
+            {
                 let times_ms = outcome.figures.iter().map(|f| time(&f.queries[index]).as_secs_f64() * 1000.0);
-                let row = (format!("{}: {}", outcome.name, query.name), times_ms.collect());
-                if query.headline { &mut rows } else { &mut further }.push(row);
+                rows.push((format!("{}: {}", outcome.name, query.name), times_ms.collect()));
             }
         }
+        rows
+    }
+
+    /// The headline queries, their geometric mean, then the further ones.
+    fn query_rows(&self, time: fn(&QueryFigures) -> Duration) -> Vec<Row> {
+        let mut rows = self.class_rows(Class::Headline, time);
         if rows.len() > 1 {
             let count = rows.len();
             let mean = |engine: usize| {
@@ -93,7 +100,7 @@ impl Report {
             let means = (0..self.engines.len()).map(mean).collect();
             rows.push((format!("**Geometric mean of these {count}**"), means));
         }
-        [rows, further].concat()
+        [rows, self.class_rows(Class::Further, time)].concat()
     }
 
     fn print_table(&self, title: &str, better: Better, rows: &[Row]) {
