@@ -1,11 +1,11 @@
-//! Checks balde against MongoDB's drivers and on random queries, and the test scripts against MongoDB.
+//! Checks balde against MongoDB's drivers and on random queries, and the test scripts and the corpus against MongoDB.
 //!
 //! A driver's job takes a URI and prints what it saw, one line of Extended JSON for each step. It runs once
 //! on each server, and both transcripts must be the same.
 
 use anyhow::{Context, Result, ensure};
 use balde_testkit::script::{Layout, Script};
-use balde_testkit::{Server, answer, json};
+use balde_testkit::{Server, answer, corpus, json};
 use bson::{Bson, Document};
 use xshell::{Cmd, cmd};
 
@@ -35,6 +35,9 @@ pub fn run(options: &Options) -> Result<()> {
     }
     Script::replay_all(&scripts, &mut client, Layout::AsInserted)?;
     println!("Scripts: MongoDB gives the recorded answers");
+    let failures = corpus::replay(&scripts.with_file_name("corpus"), &mongod, Layout::AsInserted)?;
+    ensure!(failures.is_empty(), "MongoDB fails cases of the corpus: {failures:#?}");
+    println!("Corpus: MongoDB gives the recorded answers");
 
     let mut balde = Server::start(&options.servers.balde()?, &[])?;
     let weather = tools::nycflights_table("weather")?;

@@ -5,6 +5,7 @@
 
 pub mod answer;
 mod client;
+pub mod corpus;
 pub mod json;
 pub mod message;
 pub mod script;
