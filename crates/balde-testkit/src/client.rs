@@ -84,6 +84,11 @@ impl Client {
         self.run("admin", doc! { "ping": 1 }).map(drop)
     }
 
+    /// How long to wait for a reply from now on.
+    pub fn set_read_timeout(&mut self, timeout: Duration) -> Result<()> {
+        Ok(self.stream.get_ref().set_read_timeout(Some(timeout))?)
+    }
+
     /// Runs a command and returns its reply.
     pub fn run(&mut self, database: &str, command: Document) -> Result<Document> {
         self.call(&Message::new(database, command).encode())

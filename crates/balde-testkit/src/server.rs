@@ -122,6 +122,16 @@ impl Server {
         self.status_bytes("VmHWM:")
     }
 
+    /// How long all threads of the process have run since it last started.
+    pub fn cpu_time(&self) -> Result<Duration> {
+        // Linux reports these in hundredths of a second, whatever the kernel's own tick.
+        const TICK: Duration = Duration::from_millis(10);
+        let stat = fs::read_to_string(format!("/proc/{}/stat", self.process.child.id()))?;
+        let (_, after_name) = stat.rsplit_once(')').context("no name in the process's stat")?;
+        let user_and_system = after_name.split_whitespace().skip(11).take(2);
+        user_and_system.map(|ticks| Ok(TICK * ticks.parse()?)).sum()
+    }
+
     fn status_bytes(&self, label: &str) -> Result<u64> {
         let path = format!("/proc/{}/status", self.process.child.id());
         let status = fs::read_to_string(&path).with_context(|| format!("cannot read {path}"))?;

@@ -10,6 +10,7 @@ mod folder;
 mod memory;
 mod retry;
 mod scripts;
+mod stopping;
 mod support;
 mod unsupported;
 mod wire;
