@@ -60,6 +60,11 @@ impl Type {
         self.rank() == Type::Int32.rank()
     }
 
+    #[inline]
+    pub fn is_nullish(self) -> bool {
+        matches!(self, Type::Missing | Type::Null | Type::Undefined)
+    }
+
     /// The size of every value of this type, if they all have one size.
     #[inline]
     pub fn fixed_size(self) -> Option<usize> {

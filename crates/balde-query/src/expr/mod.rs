@@ -14,8 +14,8 @@ mod steps;
 
 use std::sync::Arc;
 
-use balde_value::vector::{Docs, Ints};
-use balde_value::{Fields, Path, Str, Value, Vector};
+use balde_value::vector::{Bitmap, Docs, Ints};
+use balde_value::{Fields, Path, Str, Type, Value, Vector};
 
 pub use self::apply::apply;
 use self::budget::Budget;
@@ -51,6 +51,11 @@ pub trait Function: Send + Sync {
     /// Whether the result never falls as the argument at `index`, a date, rises while the
     /// others stay as they are.
     fn rises_with(&self, _index: usize) -> bool {
+        false
+    }
+
+    /// Whether the arguments after a null are not evaluated, and so cannot fail.
+    fn stops_at_null(&self) -> bool {
         false
     }
 
@@ -154,6 +159,9 @@ impl Expr {
                 let objects = Vector::Docs(Docs::new(scope.len(), fields.collect::<Result<Vec<_>>>()?));
                 Budget::for_operator(scope.context).spend_vector(&objects).map(|()| objects)
             }
+            Expr::Call(function, arguments) if function.stops_at_null() => {
+                apply(&**function, &evaluate_until_null(arguments, scope)?, scope.len(), scope.context)
+            }
             Expr::Call(function, arguments) => {
                 apply(&**function, &Expr::evaluate_all(arguments, scope)?, scope.len(), scope.context)
             }
@@ -178,6 +186,10 @@ impl Expr {
     /// Whether this or any expression in it passes `test`.
     pub fn any(&self, test: &mut impl FnMut(&Expr) -> bool) -> bool {
         test(self) || self.children().any(|child| child.any(test))
+    }
+
+    pub fn reads_variable(&self, id: VariableId) -> bool {
+        self.any(&mut |expr| matches!(expr, Expr::Variable(read, _) if *read == id))
     }
 
     pub fn is_random(&self) -> bool {
@@ -254,13 +266,33 @@ impl Expr {
     }
 }
 
+/// Each of `exprs`. One that fails is tried again without the rows where an earlier one is null.
+fn evaluate_until_null(exprs: &[Expr], scope: &Scope) -> Result<Vec<Vector>> {
+    let mut results: Vec<Vector> = Vec::with_capacity(exprs.len());
+    for expr in exprs {
+        let values = expr.evaluate(scope).or_else(|error| {
+            let mut stopped = Bitmap::zeros(scope.len());
+            results.iter().for_each(|earlier| stopped |= &earlier.has_type(&Type::is_nullish));
+            if !stopped.any() {
+                return Err(error);
+            }
+            scope.context.check()?;
+            let (others, gaps) = (!stopped.clone(), Vector::missing(stopped.count()));
+            let values = expr.evaluate(&scope.filter(&others))?;
+            Ok(Vector::union([(others, values), (stopped, gaps)]))
+        });
+        results.push(values?);
+    }
+    Ok(results)
+}
+
 /// The dates that are a kernel's first argument, if all its other arguments are constants.
 fn varying_dates(arguments: &[Vector]) -> Option<&Ints> {
     match arguments {
         [Vector::Ints(dates), rest @ ..]
             if rest.iter().all(|argument| matches!(argument, Vector::Const(..))) =>
         {
-            Some(dates).filter(|dates| dates.ty == balde_value::Type::Date)
+            Some(dates).filter(|dates| dates.ty == Type::Date)
         }
         _ => None,
     }

@@ -90,8 +90,7 @@ impl<'a> Scope<'a> {
 
     /// The same rows, made ready for `body` to read them once for each item of an array.
     pub fn for_loop(&self, body: &Expr) -> Scope<'a> {
-        let is_read = |id| body.any(&mut |expr| matches!(expr, Expr::Variable(read, _) if *read == id));
-        let variables = self.variables.iter().filter(|(id, _)| is_read(*id));
+        let variables = self.variables.iter().filter(|(id, _)| body.reads_variable(*id));
         let variables = variables.map(|(id, view)| (*id, view.for_loop(&Fields::All))).collect();
         Scope { documents: self.documents.for_loop(&body.fields()), variables, is_outermost: true, ..*self }
     }

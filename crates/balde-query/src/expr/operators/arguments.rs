@@ -85,15 +85,20 @@ pub struct Operator<F> {
     code: i32,
     meaning: F,
     kernel: Kernel,
+    stops_at_null: bool,
 }
 
 impl<F: Fn(Arguments) -> Result<Value> + Send + Sync + 'static> Operator<F> {
     pub fn new(name: &str, code: i32, meaning: F) -> Operator<F> {
-        Operator { name: name.into(), code, meaning, kernel: |_| None }
+        Operator { name: name.into(), code, meaning, kernel: |_| None, stops_at_null: false }
     }
 
     pub fn with_kernel(self, kernel: Kernel) -> Operator<F> {
         Operator { kernel, ..self }
+    }
+
+    pub fn stopping_at_null(self) -> Operator<F> {
+        Operator { stops_at_null: true, ..self }
     }
 
     pub fn on(self, arguments: Vec<Expr>) -> Expr {
@@ -121,6 +126,10 @@ impl<F: Fn(Arguments) -> Result<Value> + Send + Sync> Function for Operator<F> {
 
     fn kernel(&self, arguments: &[Vector]) -> Option<Vector> {
         (self.kernel)(arguments)
+    }
+
+    fn stops_at_null(&self) -> bool {
+        self.stops_at_null
     }
 }
 

@@ -11,10 +11,8 @@ use crate::numbers::{Promoted, integer, promote, wider};
 use crate::{Code, Result, ensure, error, fail};
 
 pub const OPERATORS: Family = &[
-    ("$add", |parser, name, argument| Ok(call::<Add>(parser.arguments(name, argument, ANY_COUNT)?))),
-    ("$multiply", |parser, name, argument| {
-        Ok(call::<Multiply>(parser.arguments(name, argument, ANY_COUNT)?))
-    }),
+    ("$add", |parser, name, argument| chain::<Add>(parser.arguments(name, argument, ANY_COUNT)?)),
+    ("$multiply", |parser, name, argument| chain::<Multiply>(parser.arguments(name, argument, ANY_COUNT)?)),
     ("$subtract", |parser, name, argument| Ok(call::<Subtract>(parser.arguments(name, argument, 2..=2)?))),
     ("$divide", |parser, name, argument| Ok(call::<Divide>(parser.arguments(name, argument, 2..=2)?))),
     ("$mod", |parser, name, argument| Ok(call::<Modulo>(parser.arguments(name, argument, 2..=2)?))),
@@ -94,6 +92,15 @@ struct Arithmetic<O>(PhantomData<O>);
 
 fn call<O: Operation>(arguments: Vec<Expr>) -> Expr {
     Expr::call(Arithmetic::<O>(PhantomData), arguments)
+}
+
+/// Leading constants are combined first. That shows, as in MongoDB, when their result is a long.
+fn chain<O: Operation>(mut arguments: Vec<Expr>) -> Result<Expr> {
+    let leading: Vec<Value> = arguments.iter().map_while(Expr::as_const).cloned().collect();
+    if leading.len() > 1 {
+        arguments.splice(..leading.len(), [Expr::Const(Arithmetic::<O>(PhantomData).call(&leading)?)]);
+    }
+    Ok(call::<O>(arguments))
 }
 
 fn is_operand(ty: Type) -> bool {
@@ -195,6 +202,10 @@ impl<O: Operation> Function for Arithmetic<O> {
             }
             result => Some(result),
         }
+    }
+
+    fn stops_at_null(&self) -> bool {
+        O::IDENTITY.is_some()
     }
 
     fn rises_with(&self, index: usize) -> bool {

@@ -24,7 +24,9 @@ pub const OPERATORS: Family = &[
     ("$first", |parser, name, argument| parse_end(parser, name, argument, 0)),
     ("$last", |parser, name, argument| parse_end(parser, name, argument, -1)),
     ("$slice", |p, name, a| Operator::new(name, 28724, slice).parse(p, a, 2..=3)),
-    ("$concatArrays", |p, name, a| Operator::new(name, 28664, concat).parse(p, a, ANY_COUNT)),
+    ("$concatArrays", |p, name, a| {
+        Operator::new(name, 28664, concat).stopping_at_null().parse(p, a, ANY_COUNT)
+    }),
     ("$reverseArray", |p, name, a| Operator::new(name, 34435, reverse).parse(p, a, 1..=1)),
     ("$range", |p, name, a| Operator::new(name, 34443, range).parse(p, a, 2..=3)),
     ("$indexOfArray", parse_index_of),

@@ -67,4 +67,8 @@ impl<F: Fn(i64, i64) -> i64 + Send + Sync> Function for Bitwise<F> {
         let kernels::Operand::Column(bits) = bits else { return None };
         Some(Vector::Ints(Ints::new(ty, &bits)))
     }
+
+    fn stops_at_null(&self) -> bool {
+        true
+    }
 }

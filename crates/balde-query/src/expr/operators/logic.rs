@@ -2,7 +2,7 @@
 //! fail on the others.
 
 use balde_value::vector::Bitmap;
-use balde_value::{Type, Value, Vector};
+use balde_value::{Value, Vector};
 
 use super::{ANY_COUNT, Family};
 use crate::expr::{Expr, Form, Scope};
@@ -11,12 +11,8 @@ use crate::{Options, Parser, Result, ensure, fail};
 pub const OPERATORS: Family = &[
     ("$literal", |_, _, argument| Ok(Expr::Const(argument.clone()))),
     ("$const", |_, _, argument| Ok(Expr::Const(argument.clone()))),
-    ("$and", |p, name, argument| {
-        Ok(Expr::form(Connective { all: true }, p.arguments(name, argument, ANY_COUNT)?))
-    }),
-    ("$or", |p, name, argument| {
-        Ok(Expr::form(Connective { all: false }, p.arguments(name, argument, ANY_COUNT)?))
-    }),
+    ("$and", |parser, name, argument| parse_connective(parser, name, argument, true)),
+    ("$or", |parser, name, argument| parse_connective(parser, name, argument, false)),
     ("$not", |parser, name, argument| Ok(Expr::form(Not, parser.arguments(name, argument, 1..=1)?))),
     ("$cond", parse_cond),
     ("$switch", parse_switch),
@@ -24,6 +20,12 @@ pub const OPERATORS: Family = &[
         Ok(Expr::form(IfNull, parser.arguments(name, argument, 2..=usize::MAX)?))
     }),
 ];
+
+fn parse_connective(parser: &mut Parser, name: &str, argument: &Value, all: bool) -> Result<Expr> {
+    let arguments = parser.arguments(name, argument, ANY_COUNT)?;
+    let is_decided = arguments.iter().filter_map(Expr::as_const).any(|value| value.is_truthy() != all);
+    Ok(if is_decided { Expr::Const(Value::Bool(!all)) } else { Expr::form(Connective { all }, arguments) })
+}
 
 struct Connective {
     all: bool,
@@ -135,8 +137,7 @@ impl Form for IfNull {
         for (index, argument) in arguments.iter().enumerate() {
             let values = evaluate_on(argument, scope, &left)?;
             let is_last = index == arguments.len() - 1;
-            let kept =
-                values.has_type(&|ty| is_last || !matches!(ty, Type::Missing | Type::Null | Type::Undefined));
+            let kept = values.has_type(&|ty| is_last || !ty.is_nullish());
             let taken = left.deposit(&kept);
             left &= &!taken.clone();
             parts.push((taken, values.filter(&kept)));

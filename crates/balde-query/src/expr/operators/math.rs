@@ -10,10 +10,10 @@ use crate::{Code, Parser, Result, ensure, error, fail};
 pub const OPERATORS: Family = &[
     ("$abs", |p, name, a| unary(p, name, a, f64::abs, Decimal::abs, Ints::Absolute, ANY_NUMBER)),
     ("$ceil", |p, name, a| {
-        unary(p, name, a, f64::ceil, |d| d.quantize_or_keep(0, Rounding::Up), Ints::Kept, ANY_NUMBER)
+        unary(p, name, a, f64::ceil, |d| d.quantize(0, Rounding::Up), Ints::Kept, ANY_NUMBER)
     }),
     ("$floor", |p, name, a| {
-        unary(p, name, a, f64::floor, |d| d.quantize_or_keep(0, Rounding::Down), Ints::Kept, ANY_NUMBER)
+        unary(p, name, a, f64::floor, |d| d.quantize(0, Rounding::Down), Ints::Kept, ANY_NUMBER)
     }),
     ("$exp", |p, name, a| unary(p, name, a, f64::exp, Decimal::exp, Ints::AsDoubles, ANY_NUMBER)),
     ("$sqrt", |p, name, a| unary(p, name, a, f64::sqrt, Decimal::sqrt, Ints::AsDoubles, NOT_NEGATIVE)),
@@ -93,9 +93,13 @@ impl<F: Fn(f64) -> f64 + Send + Sync> Function for Unary<F> {
             value.as_f64().ok_or_else(|| error!(28765, "{name} takes a number, not {}", value.ty()))?;
         let outside = || error!(domain.code, "{name} takes {}, and got {value}", domain.description);
         Ok(match (value, value.as_integer_like(), self.ints) {
+            // The logarithm of any NaN is a double.
+            _ if value.is_nan() && domain.code == POSITIVE.code => f64::NAN.into(),
             // A double may round a decimal into the domain or out of it, so the result has to tell.
             (Value::Decimal(decimal), ..) => match (self.decimal)(*decimal) {
-                result if result.is_nan() && !decimal.is_nan() => return Err(outside()),
+                result if result.is_nan() && !decimal.is_nan() && domain.min.is_finite() => {
+                    return Err(outside());
+                }
                 _ if decimal.is_zero() && domain.excludes(0.0) => return Err(outside()),
                 result => result.into(),
             },
@@ -149,10 +153,17 @@ fn log(arguments: &[Value]) -> Result<Value> {
         "$log takes a positive base other than 1, and got {base}"
     );
     Ok(match numbers {
+        _ if number.is_nan() || base.is_nan() => f64::NAN.into(),
         Promoted::Decimals(number, base) => (number.ln() / base.ln()).into(),
         Promoted::Doubles(number, base) => (number.ln() / base.ln()).into(),
         Promoted::Ints(number, base, _) => ((number as f64).ln() / (base as f64).ln()).into(),
     })
+}
+
+/// The same number with as many trailing zeros as a decimal can hold.
+fn with_all_digits(decimal: Decimal) -> Decimal {
+    const LEAST_EXPONENT: i32 = -6176;
+    decimal + Decimal::from_parts(false, 0, LEAST_EXPONENT)
 }
 
 fn pow(arguments: &[Value]) -> Result<Value> {
@@ -160,7 +171,7 @@ fn pow(arguments: &[Value]) -> Result<Value> {
     let is_negative = !arguments[1].is_nan() && arguments[1] < 0.into();
     ensure!(arguments[0].is_truthy() || !is_negative, 28764, "$pow cannot raise zero to a negative power");
     Ok(match numbers {
-        Promoted::Decimals(base, exponent) => base.pow(exponent).into(),
+        Promoted::Decimals(base, exponent) => with_all_digits(base.pow(exponent)).into(),
         Promoted::Doubles(base, exponent) => base.powf(exponent).into(),
         Promoted::Ints(base, exponent, ty) => {
             // The powers of -1, 0 and 1 repeat, so for them only the exponent's parity matters.
@@ -224,7 +235,10 @@ impl Function for Round {
         let place = self.place(place)?;
         Ok(match (value, value.as_integer_like()) {
             (Value::Double(double), _) => self.double(*double, place).into(),
-            (Value::Decimal(decimal), _) => decimal.quantize_or_keep(-place as i32, *rounding).into(),
+            (Value::Decimal(decimal), _) => match decimal.quantize(-place as i32, *rounding) {
+                too_long if too_long.is_nan() => with_all_digits(*decimal).into(),
+                rounded => rounded.into(),
+            },
             (_, Some(int)) if place < 0 => {
                 match Decimal::from(int).quantize(-place as i32, *rounding).to_exact_i64() {
                     Some(rounded) => integer(rounded, value.ty()),

@@ -15,9 +15,11 @@ use crate::{Collator, Parser, Result};
 
 pub const OPERATORS: Family = &[
     ("$in", parse_in),
-    ("$setUnion", |p, name, a| Ok(collated(p, name, 17043, union).on(p.arguments(name, a, ANY_COUNT)?))),
+    ("$setUnion", |p, name, a| {
+        Ok(collated(p, name, 17043, union).stopping_at_null().on(p.arguments(name, a, ANY_COUNT)?))
+    }),
     ("$setIntersection", |p, name, a| {
-        Ok(collated(p, name, 17047, intersection).on(p.arguments(name, a, ANY_COUNT)?))
+        Ok(collated(p, name, 17047, intersection).stopping_at_null().on(p.arguments(name, a, ANY_COUNT)?))
     }),
     ("$setDifference", |p, name, a| {
         Ok(collated(p, name, 17048, difference).on(p.arguments(name, a, 2..=2)?))
@@ -109,10 +111,6 @@ fn collated(
     Operator::new(name, code, move |arguments| meaning(arguments, &collator))
 }
 
-fn keys_of<'a>(items: &'a [Value], collator: &Collator) -> HashSet<Cow<'a, Value>> {
-    items.iter().map(|item| collator.key(item)).collect()
-}
-
 /// The distinct items with their keys, in order. MongoDB promises no order, but gives this one.
 fn sorted_set<'a>(arrays: &[&'a [Value]], collator: &Collator) -> Vec<(Cow<'a, Value>, &'a Value)> {
     let mut keyed: Vec<_> = arrays.iter().copied().flatten().map(|item| (collator.key(item), item)).collect();
@@ -130,18 +128,20 @@ fn union(arguments: Arguments, collator: &Collator) -> Result<Value> {
 fn intersection(arguments: Arguments, collator: &Collator) -> Result<Value> {
     let Some(arrays) = arguments.all(Arguments::array)? else { return Ok(Value::Null) };
     ensure_items(arrays.iter().map(|items| items.len()).sum())?;
-    let (first, others) = arrays.split_at(arrays.len().min(1));
-    let mut common = sorted_set(first, collator);
-    for keys in others.iter().map(|items| keys_of(items, collator)) {
-        common.retain(|(key, _)| keys.contains(key));
-    }
-    Ok(common.into_iter().map(|(_, item)| item.clone()).collect())
+    let common = arrays.iter().map(|&items| sorted_set(&[items], collator)).reduce(|a, b| {
+        // Of two equal items, such as 1 and 1.0, MongoDB keeps the one from the smaller set.
+        let (mut smaller, larger) = if b.len() < a.len() { (b, a) } else { (a, b) };
+        smaller.retain(|(key, _)| larger.binary_search_by(|(other, _)| other.cmp(key)).is_ok());
+        smaller
+    });
+    Ok(common.into_iter().flatten().map(|(_, item)| item.clone()).collect())
 }
 
 fn difference(arguments: Arguments, collator: &Collator) -> Result<Value> {
     if arguments.any_is_null() {
         return Ok(Value::Null);
     }
-    let (items, mut seen) = (arguments.array(0)?, keys_of(arguments.array(1)?, collator));
+    let items = arguments.array(0)?;
+    let mut seen: HashSet<_> = arguments.array(1)?.iter().map(|item| collator.key(item)).collect();
     Ok(items.iter().filter(|item| seen.insert(collator.key(item))).cloned().collect())
 }

@@ -12,7 +12,7 @@ use crate::expr::budget::{ensure_bytes, ensure_items};
 use crate::{Parser, Result, ensure, error};
 
 pub const OPERATORS: Family = &[
-    ("$concat", |p, name, a| Operator::new(name, 16702, concat).parse(p, a, ANY_COUNT)),
+    ("$concat", |p, name, a| Operator::new(name, 16702, concat).stopping_at_null().parse(p, a, ANY_COUNT)),
     ("$toLower", |p, name, a| {
         Operator::new(name, 16007, |a| Ok(coerced(a, 0)?.to_ascii_lowercase().into())).parse(p, a, 1..=1)
     }),

@@ -27,10 +27,11 @@ fn parse(parser: &mut Parser, name: &str, argument: &Value) -> Result<Expr> {
     options.finish_with(16875)?;
     let variables = variables.as_document().ok_or_else(|| error!(16876, "$let needs 'vars', an object"))?;
     ensure!(!body.is_missing(), 16877, "$let needs 'in'");
-    let mut arguments =
-        variables.iter().map(|(_, value)| parser.expression(value)).collect::<Result<Vec<_>>>()?;
+    let values = variables.iter().map(|(_, value)| parser.expression(value)).collect::<Result<Vec<_>>>()?;
     let names: Vec<&str> = variables.iter().map(|(name, _)| name.as_str()).collect();
     let (ids, body) = parser.with_variables(&names, |parser| parser.expression(&body))?;
+    let (ids, mut arguments): (Vec<_>, Vec<_>) =
+        ids.into_iter().zip(values).filter(|&(id, _)| body.reads_variable(id)).unzip();
     arguments.push(body);
     Ok(Expr::form(Let(ids), arguments))
 }

@@ -250,7 +250,7 @@ impl Form for WithFallbacks {
         };
         let operands = Expr::evaluate_all(operands, scope)?;
         let results = apply(&self.0, &operands, scope.len(), scope.context)?;
-        let nulls = operands[0].has_type(&|ty| matches!(ty, Type::Missing | Type::Null | Type::Undefined));
+        let nulls = operands[0].has_type(&Type::is_nullish);
         let failures = results.has_type(&|ty| ty == Type::Missing);
         let mut converted = !nulls.clone();
         converted &= &!failures.clone();
