@@ -1,13 +1,15 @@
 //! `$min` and `$max`. Nulls are passed over, and of equal values the first is kept.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use balde_value::vector::{Summary, double_bounds};
 use balde_value::{Type, Value, Vector};
 
 use super::accumulator::{Accumulator, Aggregate};
 use super::keys::Groups;
-use crate::Result;
+use crate::expr::{Expr, Scope};
+use crate::{Collator, Context, Result};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Extreme {
@@ -43,6 +45,16 @@ impl Extreme {
             .or_null()
     }
 
+    /// [`Extreme::of`] with strings compared by `collator`.
+    pub fn under(self, collator: &Collator, values: &[Value]) -> Value {
+        if collator.is_simple() {
+            return self.of(values);
+        }
+        let keys: Vec<Value> = values.iter().map(|value| collator.key(value).into_owned()).collect();
+        let best = self.of(&keys);
+        keys.iter().position(|key| *key == best).map_or(Value::Null, |index| values[index].clone())
+    }
+
     /// The extreme of one candidate per type, unless they tie and only the rows' order can tell.
     fn of_candidates(self, candidates: &[Value]) -> Option<Value> {
         let best = self.of(candidates);
@@ -70,7 +82,7 @@ impl Extreme {
 }
 
 impl Aggregate for Extreme {
-    fn start(&self) -> Box<dyn Accumulator> {
+    fn start(&self, _: &Arc<Context>) -> Box<dyn Accumulator> {
         Box::new(Best { extreme: *self, values: Vec::new(), held_bytes: 0 })
     }
 
@@ -141,14 +153,14 @@ impl Best {
 }
 
 impl Accumulator for Best {
-    fn update(&mut self, groups: &Groups, values: &Vector) -> Result<()> {
-        self.values.resize(groups.count, Value::Missing);
-        self.add(groups, values);
-        Ok(())
+    fn update(&mut self, groups: &Groups, argument: &Expr, scope: &Scope) -> Result<()> {
+        self.merge(groups, &argument.evaluate(scope)?)
     }
 
     fn merge(&mut self, groups: &Groups, states: &Vector) -> Result<()> {
-        self.update(groups, states)
+        self.values.resize(groups.count, Value::Missing);
+        self.add(groups, states);
+        Ok(())
     }
 
     fn into_states(self: Box<Self>) -> Vector {

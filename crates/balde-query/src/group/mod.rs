@@ -4,10 +4,16 @@
 //! work of several threads, and brings back what was spilled to disk.
 
 mod accumulator;
+mod collect;
+mod deviation;
+mod digest;
 mod extreme;
+mod fold;
 mod keys;
 mod numbering;
+mod percentile;
 mod pick;
+mod rank;
 mod state;
 mod total;
 
@@ -18,11 +24,15 @@ use balde_value::{Fields, Path, Str, Value, Vector};
 
 use self::accumulator::Aggregate;
 pub use self::accumulator::OrderUse;
+pub use self::deviation::{Deviation, Moments};
 pub use self::extreme::Extreme;
+pub use self::fold::parse_n;
+pub use self::rank::Ranking;
 use self::state::State;
 use crate::exec::{self, Input, Stream};
 use crate::expr::{Comparison, Expr, Scope};
 use crate::parser::check_field_name;
+use crate::sort::SortKeys;
 use crate::{Collator, Direction, Parser, Result, ensure, error, fail};
 
 #[derive(Clone)]
@@ -110,6 +120,10 @@ impl Output {
         self.aggregate.order_use()
     }
 
+    pub fn sort_keys(&self) -> Option<&SortKeys> {
+        self.aggregate.sort_keys()
+    }
+
     pub fn reads_statistics(&self) -> bool {
         self.aggregate.reads_statistics()
     }
@@ -138,7 +152,17 @@ impl Group {
         let mut fields = Fields::NONE;
         let arguments = self.outputs.iter().map(|output| &output.argument);
         self.key_parts.iter().chain(arguments).for_each(|expr| expr.add_fields(&mut fields));
+        self.outputs.iter().filter_map(Output::sort_keys).for_each(|keys| keys.add_fields(&mut fields));
         fields
+    }
+
+    fn key_from(&self, mut parts: Vec<Vector>) -> Vector {
+        match &self.key_names {
+            None => parts.remove(0),
+            Some(names) => {
+                Vector::Docs(Docs::new(parts[0].len(), names.iter().cloned().zip(parts).collect::<Vec<_>>()))
+            }
+        }
     }
 
     /// The part of the key that a path in the output is.

@@ -1,11 +1,14 @@
 //! `$first` and `$last`, which keep their values as columns: a whole document costs no more
 //! than its fields.
 
+use std::sync::Arc;
+
 use balde_value::Vector;
 
 use super::accumulator::{Accumulator, Aggregate, OrderUse};
 use super::keys::Groups;
-use crate::Result;
+use crate::expr::{Expr, Scope};
+use crate::{Context, Result};
 
 /// A vector that grows by small pieces.
 #[derive(Default)]
@@ -55,14 +58,14 @@ pub enum Pick {
 }
 
 impl Aggregate for Pick {
-    fn start(&self) -> Box<dyn Accumulator> {
+    fn start(&self, _: &Arc<Context>) -> Box<dyn Accumulator> {
         Box::new(Picked { pick: *self, values: Chunks::default(), slots: Vec::new() })
     }
 
     fn order_use(&self) -> OrderUse {
         match self {
-            Pick::First => OrderUse::First,
-            Pick::Last => OrderUse::Last,
+            Pick::First => OrderUse::First(1),
+            Pick::Last => OrderUse::Last(1),
         }
     }
 }
@@ -106,17 +109,17 @@ impl Picked {
 }
 
 impl Accumulator for Picked {
-    fn update(&mut self, groups: &Groups, values: &Vector) -> Result<()> {
+    fn update(&mut self, groups: &Groups, argument: &Expr, scope: &Scope) -> Result<()> {
+        self.merge(groups, &argument.evaluate(scope)?)
+    }
+
+    fn merge(&mut self, groups: &Groups, values: &Vector) -> Result<()> {
         match self.pick {
             Pick::First if groups.new_rows.is_empty() => {}
             Pick::First => self.values.push(values.take_ascending(&groups.new_rows)),
             Pick::Last => self.replace_with_last(groups, values),
         }
         Ok(())
-    }
-
-    fn merge(&mut self, groups: &Groups, states: &Vector) -> Result<()> {
-        self.update(groups, states)
     }
 
     fn into_states(mut self: Box<Self>) -> Vector {

@@ -12,7 +12,7 @@ use balde_value::{Str, Value, Vector};
 
 use super::Group;
 use super::accumulator::Accumulator;
-use super::keys::Keys;
+use super::keys::{Groups, Keys};
 use crate::context::Reservation;
 use crate::exec::{self, Sink, SpillWriter, Stream};
 use crate::expr::{Expr, Scope};
@@ -42,7 +42,7 @@ impl State {
     pub fn new(group: &Arc<Group>, context: &Arc<Context>) -> State {
         State {
             keys: Keys::new(group.key_parts.len(), &group.collator),
-            accumulators: group.outputs.iter().map(|output| output.aggregate.start()).collect(),
+            accumulators: group.outputs.iter().map(|output| output.aggregate.start(context)).collect(),
             reservation: Reservation::new(context),
             group: group.clone(),
             context: context.clone(),
@@ -69,6 +69,18 @@ impl State {
             .collect()
     }
 
+    /// Finds each row's group, and tells the accumulators the `n` of each new one.
+    fn assign(&mut self, parts: &[Vector]) -> Result<Groups> {
+        let groups = self.keys.assign(parts);
+        for (accumulator, output) in self.accumulators.iter_mut().zip(&self.group.outputs) {
+            if let Some(n) = output.aggregate.n().filter(|_| !groups.new_rows.is_empty()) {
+                let keys = self.group.key_from(parts.to_vec());
+                accumulator.begin(&n.evaluate(&Scope::new(&keys, &self.context).take(&groups.new_rows))?)?;
+            }
+        }
+        Ok(groups)
+    }
+
     /// Empties the groups in memory into columns: the key's parts, then each accumulator's states.
     fn take_columns(&mut self) -> Vec<Vector> {
         let fresh = State::new(&self.group, &self.context);
@@ -80,7 +92,7 @@ impl State {
 
     fn merge_columns(&mut self, columns: &[Vector]) -> Result<()> {
         let (parts, states) = columns.split_at(self.group.key_parts.len());
-        let groups = self.keys.assign(parts);
+        let groups = self.assign(parts)?;
         self.accumulators
             .iter_mut()
             .zip(states)
@@ -178,13 +190,7 @@ impl State {
     fn finish_in_memory(self) -> Result<Box<dyn Stream>> {
         let State { group, mut keys, accumulators, reservation, .. } = self;
         let len = keys.count();
-        let key = match &group.key_names {
-            None => keys.part(0),
-            Some(names) => {
-                let parts = names.iter().enumerate().map(|(index, name)| (name.clone(), keys.part(index)));
-                Vector::Docs(Docs::new(len, parts.collect::<Vec<_>>()))
-            }
-        };
+        let key = group.key_from((0..group.key_parts.len()).map(|index| keys.part(index)).collect());
         let mut fields = vec![("_id".into(), key)];
         for (output, accumulator) in group.outputs.iter().zip(accumulators) {
             fields.push((output.name.clone(), accumulator.finish()?));
@@ -195,10 +201,11 @@ impl State {
 
 impl Sink for State {
     fn push(&mut self, documents: Vector) -> Result<()> {
-        let scope = Scope::new(&documents, &self.context);
-        let groups = self.keys.assign(&State::evaluate_key(&self.group.key_parts, &scope)?);
+        let context = self.context.clone();
+        let scope = Scope::new(&documents, &context);
+        let groups = self.assign(&State::evaluate_key(&self.group.key_parts, &scope)?)?;
         for (accumulator, output) in self.accumulators.iter_mut().zip(&self.group.outputs) {
-            accumulator.update(&groups, &output.argument.evaluate(&scope)?)?;
+            accumulator.update(&groups, &output.argument, &scope)?;
         }
         self.fit_in_memory()
     }

@@ -1,12 +1,15 @@
 //! `$sum` and `$avg`.
 
+use std::sync::Arc;
+
 use balde_value::vector::{Docs, Ints, Sum, Summary};
 use balde_value::{DoubleSum, Type, Value, Vector};
 
 use super::accumulator::{Accumulator, Aggregate};
 use super::keys::Groups;
-use crate::Result;
+use crate::expr::{Expr, Scope};
 use crate::numbers::Total;
+use crate::{Context, Result};
 
 #[derive(Clone, Copy)]
 pub enum Totals {
@@ -15,7 +18,7 @@ pub enum Totals {
 }
 
 impl Aggregate for Totals {
-    fn start(&self) -> Box<dyn Accumulator> {
+    fn start(&self, _: &Arc<Context>) -> Box<dyn Accumulator> {
         Box::new(Totaller { result: *self, totals: Vec::new() })
     }
 
@@ -118,9 +121,9 @@ impl Totaller {
 }
 
 impl Accumulator for Totaller {
-    fn update(&mut self, groups: &Groups, values: &Vector) -> Result<()> {
+    fn update(&mut self, groups: &Groups, argument: &Expr, scope: &Scope) -> Result<()> {
         self.totals.resize_with(groups.count, Total::default);
-        self.add(groups, values);
+        self.add(groups, &argument.evaluate(scope)?);
         Ok(())
     }
 

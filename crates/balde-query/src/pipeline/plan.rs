@@ -79,6 +79,11 @@ fn row_keepers(stages: &[Stage]) -> usize {
         .count()
 }
 
+/// The rows at one end of a series that cover all of `ends`, if all are at the same one.
+fn common_end(ends: impl Iterator<Item = Option<(Direction, usize)>>) -> Option<(Direction, usize)> {
+    ends.reduce(|a, b| a.zip(b).filter(|(a, b)| a.0 == b.0).map(|(a, b)| (a.0, a.1.max(b.1))))?
+}
+
 impl Lineage<'_> {
     fn trace_path(&self, path: &Path) -> Option<Expr> {
         // A sort reads a number in a path as a place in an array, and an expression does not.
@@ -108,7 +113,7 @@ impl Lineage<'_> {
         if self.keeps_rows() && series_keys + 1 == keys.len() {
             request.per_series = match sort.limit {
                 Some(limit) => Some((direction, limit)),
-                None => self.end_that_group_reads(direction, after).map(|end| (end, 1)),
+                None => self.end_that_group_reads(direction, after),
             };
         }
         if series_keys == 0 && (sort.limit.is_some() || request.per_series.is_none()) {
@@ -142,21 +147,34 @@ impl Lineage<'_> {
     }
 
     /// The end of each series that matters, if sorted rows go to a group that keeps series whole
-    /// and reads only its first row, or only its last.
-    fn end_that_group_reads(&self, direction: Direction, after: &[Stage]) -> Option<Direction> {
+    /// and reads only its first rows, or only its last.
+    fn end_that_group_reads(&self, direction: Direction, after: &[Stage]) -> Option<(Direction, usize)> {
         let (between, [Stage::Group(group), ..]) = after.split_at(row_keepers(after)) else { return None };
         let is_per_series =
             |expr: &Expr| self.is_per_series(trace(expr, between).and_then(|expr| trace(&expr, self.stages)));
-        let all_use = |order| group.outputs.iter().all(|output| output.order_use() == order);
-        match group.key_parts.iter().all(is_per_series) {
-            true if all_use(OrderUse::First) => Some(direction),
-            true if all_use(OrderUse::Last) => Some(direction.reversed()),
+        let ends = group.outputs.iter().map(|output| match output.order_use() {
+            OrderUse::First(rows) => Some((direction, rows)),
+            OrderUse::Last(rows) => Some((direction.reversed(), rows)),
             _ => None,
-        }
+        });
+        let end = if group.outputs.is_empty() { Some((direction, 1)) } else { common_end(ends) };
+        end.filter(|_| group.key_parts.iter().all(is_per_series))
+    }
+
+    /// The end of each series that matters, if a group keeps series whole and picks rows by time.
+    fn end_that_group_ranks(&self, group: &Group) -> Option<(Direction, usize)> {
+        let ends =
+            group.outputs.iter().map(|output| match (output.order_use(), &output.sort_keys()?.paths[..]) {
+                (OrderUse::Ties { best }, [(path, _)]) if self.trace_path(path)?.is_time(self.series) => best,
+                _ => None,
+            });
+        let keeps_series = group.key_parts.iter().all(|part| self.is_per_series(trace(part, self.stages)));
+        common_end(ends).filter(|_| keeps_series && self.keeps_rows())
     }
 
     fn plan_group(&self, group: &mut Group, after: &[Stage], request: &mut ScanRequest) {
         group.from_statistics = self.statistics_for(group);
+        request.per_series = self.end_that_group_ranks(group);
         group.early_stop = self.early_stop_for(group, after);
         request.time_order = group.early_stop.as_ref().map(|stop| (stop.direction, BATCH_ROWS));
     }
@@ -187,7 +205,10 @@ impl Lineage<'_> {
         let part = group.key_part_at(&path)?;
         let of_time = trace(&group.key_parts[part], self.stages)?;
         // Slices of time would change the order that the rows of a group come in.
-        let is_orderless = group.outputs.iter().all(|output| output.order_use() == OrderUse::None);
+        let is_orderless = group
+            .outputs
+            .iter()
+            .all(|output| matches!(output.order_use(), OrderUse::None | OrderUse::Ties { .. }));
         (is_orderless && of_time.variation(self.series) == Variation::WithTime).then_some(EarlyStop {
             part,
             of_time,
