@@ -122,6 +122,7 @@ impl Filter {
                 Verdict::Maybe => Verdict::Maybe,
                 verdict => (verdict == Verdict::Never).into(),
             }),
+            Filter::Path(path, _) if path.is_empty() => Ok(Verdict::Maybe),
             Filter::Path(path, predicate) => {
                 let types = summary_of(path)?.unwrap_or_default().0;
                 Ok(types
@@ -164,19 +165,24 @@ impl Filter {
     /// compares it with one is a plain filter.
     pub fn for_series(self, series: &SeriesFields) -> Filter {
         let each = |filters: Vec<Filter>| filters.into_iter().map(|filter| filter.for_series(series));
+        let is_meta = |path: &Path| series.meta.is_some() && path.first() == series.meta.as_ref();
         match self {
             Filter::And(conjuncts) => Filter::all(each(conjuncts)),
             Filter::Or(alternatives) => Filter::Or(each(alternatives).collect()),
             Filter::Not(inner) => Filter::Not(inner.for_series(series).into()),
-            Filter::Path(path, mut predicate) => {
-                if path.first() == series.meta.as_ref() {
-                    predicate.sort_keys();
-                }
-                Filter::Path(path, predicate)
+            Filter::Path(path, predicate) if is_meta(&path) => {
+                Filter::Path(path, predicate.with_sorted_keys())
             }
+            Filter::Path(..) => self,
             Filter::Expr(Condition(expr)) => match expr.as_comparison() {
                 Some((path, comparison, date @ Value::Date(_))) if path[..] == [series.time.clone()] => {
                     Filter::compare(path.clone(), comparison, date.clone())
+                }
+                Some((path, comparison, operand))
+                    if is_meta(path) && comparison.less == comparison.greater =>
+                {
+                    let operands = vec![Expr::Field(path.clone()), Expr::Const(operand.with_sorted_keys())];
+                    Filter::Expr(Condition(Expr::call(comparison, operands)))
                 }
                 _ => Filter::Expr(Condition(expr)),
             },
@@ -193,11 +199,11 @@ impl Filter {
                 Some(false) => Filter::Or(arguments.into_iter().map(Filter::from_expr).collect()),
                 None => Filter::Expr(Condition(Expr::Form(form, arguments))),
             },
-            expr => Filter::Expr(Condition(expr)),
+            expr => Filter::all(expr.implied_equality().into_iter().chain([Filter::Expr(Condition(expr))])),
         }
     }
 
-    pub(crate) fn compare(path: Path, comparison: Comparison, operand: Value) -> Filter {
+    fn compare(path: Path, comparison: Comparison, operand: Value) -> Filter {
         if comparison.less && comparison.greater {
             return Filter::Not(Filter::Path(path, Predicate::Compare(Comparison::EQUAL, operand)).into());
         }
@@ -206,6 +212,16 @@ impl Filter {
 }
 
 impl Expr {
+    /// A plain equality that holds wherever this expression does, for postings and statistics to
+    /// prune by. It does not replace the expression, which does not look into arrays.
+    fn implied_equality(&self) -> Option<Filter> {
+        let (path, Comparison::EQUAL, operand) = self.as_comparison()? else { return None };
+        let is_scalar =
+            !matches!(operand.ty(), Type::Array | Type::Document | Type::Missing | Type::Undefined);
+        (is_scalar && !path.is_empty())
+            .then(|| Filter::compare(path.clone(), Comparison::EQUAL, operand.clone()))
+    }
+
     /// The parts of a comparison between a field and a constant, with the field on the left.
     pub(crate) fn as_comparison(&self) -> Option<(&Path, Comparison, &Value)> {
         let Expr::Call(function, arguments) = self else { return None };

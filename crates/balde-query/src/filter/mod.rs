@@ -1,17 +1,24 @@
 //! Filters: which documents `find` and `$match` keep.
 
 mod analysis;
+mod operands;
 mod parse;
 mod path;
 mod predicate;
+mod schema;
+mod single;
+mod trial;
 
 use balde_value::vector::Bitmap;
 use balde_value::{Path, Vector};
 
 pub use self::analysis::Verdict;
+pub(crate) use self::parse::filter_path;
 pub use self::path::any_at;
 pub(crate) use self::path::position;
 pub use self::predicate::Predicate;
+pub use self::single::ElementCondition;
+pub(crate) use self::trial::Trial;
 use crate::expr::{Expr, Scope};
 use crate::{Context, Result};
 
@@ -20,7 +27,7 @@ pub enum Filter {
     And(Vec<Filter>),
     Or(Vec<Filter>),
     Not(Box<Filter>),
-    /// Some value that the path reaches passes the predicate.
+    /// Some value that the path reaches passes the predicate. The empty path is the document.
     Path(Path, Predicate),
     Expr(Condition),
 }
@@ -72,7 +79,15 @@ impl Filter {
                 rows &= &!left;
             }
             Filter::Not(inner) => rows &= &!inner.select_among(rows.clone(), documents, context)?,
-            Filter::Path(path, predicate) => rows &= &path::rows_at(documents, path, predicate),
+            Filter::Path(path, predicate) => {
+                rows &= &Trial::run(context, |trial| match predicate {
+                    // These cost more a row than picking out the rows that are left.
+                    Predicate::Schema(_) | Predicate::Geo(_) if !rows.all() => {
+                        rows.deposit(&path::rows_at(&documents.filter(&rows), path, predicate, trial))
+                    }
+                    _ => path::rows_at(documents, path, predicate, trial),
+                })?;
+            }
             Filter::Expr(Condition(expr)) => {
                 rows = rows.deposit(&expr.evaluate(&Scope::new(documents, context).filter(&rows))?.truthy());
             }

@@ -1,12 +1,12 @@
-//! `$geoNear`.
+//! Geospatial queries, on the sphere for GeoJSON and on the plane for legacy pairs.
+//!
+//! All of them scan. An index says only which field `$geoNear` means.
 
-use balde_value::Value;
+mod near;
+mod plane;
+mod region;
+mod shape;
+mod sphere;
 
-use crate::stages::Stage;
-use crate::{Code, Parser, Result, fail};
-
-impl Parser {
-    pub(crate) fn geo_near(&mut self, _argument: &Value) -> Result<Vec<Stage>> {
-        fail!(Code::NOT_SUPPORTED, "balde does not support $geoNear")
-    }
-}
+pub(crate) use self::near::is_near;
+pub use self::region::Region;

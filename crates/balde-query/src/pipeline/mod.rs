@@ -64,15 +64,23 @@ impl Parser {
     }
 
     fn find_stages(&mut self, find: &Find) -> Result<Vec<Stage>> {
-        let mut stages = vec![Stage::Match(self.filter(&find.filter)?)];
-        if !find.sort.is_empty() {
-            stages
-                .push(Stage::Sort(Sort { keys: SortKeys::parse(&find.sort, &self.collator)?, limit: None }));
+        let (filter, by_distance) = self.filter_with_near(&find.filter)?;
+        let mut stages = [vec![Stage::Match(filter.clone())], by_distance].concat();
+        match find.sort.get("$natural") {
+            _ if find.sort.is_empty() => {}
+            Value::Missing => stages
+                .push(Stage::Sort(Sort { keys: SortKeys::parse(&find.sort, &self.collator)?, limit: None })),
+            direction => match direction.as_exact_i64().filter(|_| find.sort.len() == 1 && stages.len() == 1)
+            {
+                Some(1) => {}
+                Some(-1) => stages.extend(crate::stages::reversal()?),
+                _ => fail!(Code::BAD_VALUE, "$natural takes 1 or -1, and goes with no other key or $near"),
+            },
         }
         stages.extend((find.skip > 0).then_some(Stage::Skip(find.skip)));
         stages.extend((find.limit > 0).then_some(Stage::Limit(find.limit)));
         if !find.projection.is_empty() {
-            stages.push(Stage::transform(self.projection(&find.projection)?));
+            stages.extend(self.find_projection(&find.projection, &filter)?);
         }
         Ok(stages)
     }
@@ -89,11 +97,12 @@ impl Parser {
     /// Gives `{_id: value}` for each distinct value.
     pub fn distinct(&mut self, key: &str, filter: &Document) -> Result<Pipeline> {
         ensure!(!key.contains('\0'), 31032, "the key of distinct cannot hold a NUL");
-        Ok(Pipeline::new(vec![
-            Stage::Match(self.filter(filter)?),
+        let found = self.find_stages(&Find { filter: filter.clone(), ..Find::default() })?;
+        let distinct = vec![
             Stage::transform(DistinctValues(crate::parser::parse_path(key)?)),
             Stage::Group(Group::new(Expr::Field(Path::parse("_id")), Vec::new(), &self.collator)),
-        ]))
+        ];
+        Ok(Pipeline::new([found, distinct].concat()))
     }
 }
 

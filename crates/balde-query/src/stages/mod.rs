@@ -11,6 +11,7 @@ mod nesting;
 mod redact;
 mod reread;
 mod reshape;
+mod reverse;
 mod sample;
 mod unwind;
 
@@ -22,6 +23,7 @@ pub use self::distinct::DistinctValues;
 pub use self::nesting::NestingGuard;
 pub use self::reread::{Recording, Reread};
 use self::reshape::ReplaceRoot;
+pub use self::reverse::reversal;
 use crate::exec::Input;
 use crate::expr::Expr;
 use crate::group::Group;

@@ -3,13 +3,17 @@
 //! Fields that are kept stay in the document's order. Computed ones are then set in the order
 //! they were written. A path goes into every document of an array that lies on its way.
 
+mod arrays;
+mod hidden;
+mod parse;
+
 use balde_value::vector::{Docs, Selection};
 use balde_value::{Document, Fields, Path, Str, Type, Value, Vector};
 
+pub use self::hidden::HiddenKey;
 use crate::expr::{Expr, Scope};
-use crate::parser::parse_path;
 use crate::stages::Transform;
-use crate::{Code, Context, Parser, Result, ensure, fail};
+use crate::{Code, Context, Result, ensure};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Mode {
@@ -34,6 +38,8 @@ struct Node {
 enum Entry {
     /// Included or excluded, as the mode says.
     Named,
+    /// Treated as if it had not been named, like `_id: 0` among inclusions.
+    Passed,
     /// An index into the projection's expressions.
     Computed(usize),
     Nested(Node),
@@ -47,7 +53,8 @@ enum Leaf {
 
 impl Node {
     fn get(&self, name: &str) -> Option<&Entry> {
-        self.entries.iter().find(|(field, _)| field == name).map(|(_, entry)| entry)
+        let found = self.entries.iter().find(|(field, _)| field == name).map(|(_, entry)| entry);
+        found.filter(|entry| !matches!(entry, Entry::Passed))
     }
 
     /// Returns false if the path is already there, or lies in or around one that is.
@@ -70,63 +77,15 @@ impl Node {
     }
 }
 
-impl Parser {
-    fn leaves(
-        &mut self,
-        prefix: &Path,
-        specification: &Document,
-        has_flags: bool,
-        out: &mut Vec<(Path, Leaf)>,
-    ) -> Result<()> {
-        for (name, value) in specification.iter() {
-            let path: Path = prefix.iter().chain(parse_path(name)?.iter()).cloned().collect();
-            match value {
-                Value::Document(inner) if inner.first().is_some_and(|(name, _)| !name.starts_with('$')) => {
-                    self.leaves(&path, inner, has_flags, out)?;
-                }
-                Value::Document(inner) if inner.is_empty() && has_flags => {
-                    fail!(51270, "the projection of '{path}' is empty")
-                }
-                _ if has_flags && (value.is_number() || value.ty() == Type::Bool) => {
-                    out.push((path, Leaf::Flag(value.is_truthy())))
-                }
-                _ => out.push((path, Leaf::Computed(self.expression(value)?))),
-            }
-        }
-        Ok(())
-    }
-
-    pub(crate) fn projection(&mut self, specification: &Document) -> Result<Projection> {
-        let mut leaves = Vec::new();
-        self.leaves(&Path::default(), specification, true, &mut leaves)?;
-        let is_id_flag = |(path, leaf): &(Path, Leaf)| path[..] == ["_id"] && matches!(leaf, Leaf::Flag(_));
-        let is_exclusion = |(_, leaf): &(Path, Leaf)| matches!(leaf, Leaf::Flag(false));
-        let excludes =
-            leaves.iter().find(|leaf| !is_id_flag(leaf)).or(leaves.first()).is_none_or(is_exclusion);
-        if let Some((path, _)) =
-            leaves.iter().find(|leaf| !is_id_flag(leaf) && is_exclusion(leaf) != excludes)
-        {
-            let code = if excludes { 31253 } else { 31254 };
-            fail!(
-                code,
-                "a projection cannot both exclude and include or compute fields, as it does at '{path}'"
-            );
-        }
-        if !excludes && leaves.iter().all(|(path, _)| path[0] != "_id") {
-            leaves.push((Path::parse("_id"), Leaf::Flag(true)));
-        }
-        leaves.retain(|leaf| is_exclusion(leaf) == excludes);
-        Projection::new(if excludes { Mode::Exclude } else { Mode::Include }, leaves)
-    }
-
-    pub(crate) fn added_fields(&mut self, specification: &Document) -> Result<Projection> {
-        let mut leaves = Vec::new();
-        self.leaves(&Path::default(), specification, false, &mut leaves)?;
-        Projection::new(Mode::Add, leaves)
-    }
-}
-
 impl Projection {
+    /// Sets fields, as `$addFields` does.
+    pub fn adding(fields: Vec<(Path, Expr)>) -> Result<Projection> {
+        Projection::new(
+            Mode::Add,
+            fields.into_iter().map(|(path, expr)| (path, Leaf::Computed(expr))).collect(),
+        )
+    }
+
     fn new(mode: Mode, leaves: Vec<(Path, Leaf)>) -> Result<Projection> {
         const MAX_FIELDS: usize = 10_000;
         ensure!(
@@ -137,7 +96,8 @@ impl Projection {
         let mut projection = Projection { mode, root: Node::default(), computed: Vec::new() };
         for (path, leaf) in leaves {
             let entry = match leaf {
-                Leaf::Flag(_) => Entry::Named,
+                Leaf::Flag(includes) if includes == (mode == Mode::Include) => Entry::Named,
+                Leaf::Flag(_) => Entry::Passed,
                 Leaf::Computed(expr) => {
                     projection.computed.push(expr);
                     Entry::Computed(projection.computed.len() - 1)
@@ -157,9 +117,9 @@ impl Projection {
     fn keep<T: Clone>(&self, entry: Option<&Entry>, value: &T, nested: impl FnOnce(&Node) -> T) -> Option<T> {
         match (entry, self.mode) {
             (Some(Entry::Nested(node)), Mode::Include | Mode::Exclude) => Some(nested(node)),
-            (Some(Entry::Named), Mode::Include) | (None, Mode::Exclude) | (_, Mode::Add) => {
-                Some(value.clone())
-            }
+            (Some(Entry::Named), Mode::Include)
+            | (None | Some(Entry::Computed(_)), Mode::Exclude)
+            | (_, Mode::Add) => Some(value.clone()),
             _ => None,
         }
     }
@@ -266,7 +226,7 @@ impl Node {
             path.push(name.clone());
             match entry {
                 Entry::Named => fields.merge_at(path, wanted),
-                Entry::Computed(_) => {}
+                Entry::Passed | Entry::Computed(_) => {}
                 Entry::Nested(node) => {
                     fields.merge_at(path, &Fields::NONE);
                     node.add_included(wanted, fields, path);
