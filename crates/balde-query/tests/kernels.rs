@@ -174,6 +174,88 @@ fn expressions() {
     assert!(Cases(Generator::new(1)).check(2500, usize::MAX, project) > 800);
 }
 
+fn call(name: &str, arguments: &[Value]) -> Value {
+    one_field(name, arguments.to_vec())
+}
+
+#[test]
+fn conversions_bits_and_lookups() {
+    let project = |cases: &mut Cases| {
+        let (a, b) = (cases.expression(1), cases.expression(0));
+        let expr = match cases.0.rng.u8(..8) {
+            0 | 1 => {
+                let names =
+                    ["$toInt", "$toLong", "$toDouble", "$toDate", "$toBool", "$type", "$atan", "$acos"];
+                call(cases.0.pick(&names), &[a])
+            }
+            2 => {
+                let to = cases.0.pick(&["int", "long", "double", "date", "bool", "string"]);
+                one_field("$convert", doc! {"input": a, "to": to, "onError": b, "onNull": "none"})
+            }
+            3 => {
+                let int =
+                    |input, to: &str| one_field("$convert", doc! {"input": input, "to": to, "onError": 5});
+                call(cases.0.pick(&["$bitAnd", "$bitOr", "$bitXor"]), &[int(a, "int"), int(b, "long")])
+            }
+            4 => {
+                call("$in", &[a, one_field("$literal", (0..3).map(|_| cases.constant()).collect::<Value>())])
+            }
+            5 => call("$mergeObjects", &["$$ROOT".into(), doc! {"z": a, "b": b}.into()]),
+            6 => one_field("$getField", doc! {"field": "a", "input": b}),
+            _ => {
+                let index = cases.0.rng.i32(-3..3).into();
+                let both = vec![call("$size", &["$a".into()]), call("$arrayElemAt", &["$a".into(), index])];
+                call("$cond", &[call("$isArray", &["$a".into()]), both.into(), b])
+            }
+        };
+        vec![one_field("$project", doc! {"r": vec![expr]})]
+    };
+    assert!(Cases(Generator::new(11)).check(1200, usize::MAX, project) > 600);
+}
+
+#[test]
+fn loops_over_arrays() {
+    let project = |cases: &mut Cases| {
+        let (this, so_far) = (Value::from("$$this"), Value::from("$$value"));
+        let items = Value::from(vec![Value::from("$a"), "$b".into(), "$c".into()]);
+        let other = call("$cond", &["$b".into(), items, Value::Null]);
+        let input = call("$cond", &[call("$isArray", &["$a".into()]), "$a".into(), other]);
+        let body = call(cases.0.pick(&["$lt", "$add", "$ifNull"]), &[this.clone(), cases.expression(1)]);
+        let expr = match cases.0.rng.u8(..3) {
+            0 => one_field("$map", doc! {"input": input, "in": body}),
+            1 => one_field("$filter", doc! {"input": input, "cond": body, "limit": cases.0.rng.i32(1..4)}),
+            _ => {
+                let step = call("$cond", &[body, doc! {"item": this, "rest": so_far.clone()}.into(), so_far]);
+                one_field("$reduce", doc! {"input": input, "initialValue": "$c", "in": step})
+            }
+        };
+        vec![one_field("$project", doc! {"r": vec![expr]})]
+    };
+    assert!(Cases(Generator::new(12)).check(400, usize::MAX, project) > 150);
+}
+
+#[test]
+fn only_what_one_row_makes_is_bounded() {
+    let project = |expr: Value, rows: usize| {
+        let batch = Vector::Docs(Docs::new(rows, [("a".into(), Vector::Doubles(vec![1.0; rows].into()))]));
+        run(&[one_field("$project", doc! {"r": expr})], vec![batch], usize::MAX).map_err(|error| error.code.0)
+    };
+    let so_far = Value::from("$$value");
+    let twice = [so_far.clone(), so_far.clone()];
+    let repeat = |initial: Value, step: Value| {
+        let input = call("$range", &[0.into(), 300.into()]);
+        project(one_field("$reduce", doc! {"input": input, "initialValue": initial, "in": step}), 1)
+    };
+    assert_eq!(repeat("ab".into(), call("$concat", &twice)), Err(146));
+    assert_eq!(repeat("$a".into(), twice.to_vec().into()), Err(146));
+    assert_eq!(repeat("$a".into(), doc! {"x": so_far.clone(), "y": so_far.clone()}.into()), Err(146));
+    assert_eq!(repeat("$a".into(), doc! {"x": so_far}.into()), Err(15));
+
+    let long = call("$concat", &[call("$toString", &["$a".into()]), "x".repeat(1 << 20).into()]);
+    let lengths = project(call("$strLenBytes", &[long]), 300);
+    assert_eq!(lengths, Ok(vec![doc! {"r": (1 << 20) + 1}.into(); 300]));
+}
+
 #[test]
 fn filters() {
     assert_eq!(

@@ -10,7 +10,7 @@ use balde_value::{Str, Type, Value, Vector};
 use crate::{Code, Context, Result, ensure};
 
 /// The most that one operator makes at once: for a batch, and so also for a single row.
-const MAX_RESULT_BYTES: usize = 100 << 20;
+pub const MAX_RESULT_BYTES: usize = 100 << 20;
 
 const BYTES_PER_CHECK: usize = 256 << 10;
 
@@ -55,12 +55,11 @@ pub struct Budget<'a> {
 
 impl<'a> Budget<'a> {
     pub fn for_operator(context: &'a Context) -> Budget<'a> {
-        Budget { context, limit_bytes: MAX_RESULT_BYTES, spent_bytes: 0, next_check_bytes: BYTES_PER_CHECK }
+        Budget::new(context, MAX_RESULT_BYTES)
     }
 
-    /// For the final results of a batch that had to be evaluated in pieces.
-    pub fn for_batch(context: &'a Context) -> Budget<'a> {
-        Budget { limit_bytes: context.share_bytes().max(MAX_RESULT_BYTES), ..Budget::for_operator(context) }
+    pub fn new(context: &'a Context, limit_bytes: usize) -> Budget<'a> {
+        Budget { context, limit_bytes, spent_bytes: 0, next_check_bytes: BYTES_PER_CHECK }
     }
 
     #[inline]

@@ -111,8 +111,8 @@ impl Expr {
     }
 
     pub fn evaluate(&self, scope: &Scope) -> Result<Vector> {
-        match scope.as_inner() {
-            Some(inner) => self.evaluate_in_pieces(&inner),
+        match scope.for_pieces() {
+            Some((inner, limit_bytes)) => self.evaluate_in_pieces(&inner, limit_bytes),
             None => self.evaluate_at_once(scope),
         }
     }
@@ -122,7 +122,7 @@ impl Expr {
     }
 
     /// All rows at once if possible, and fewer at a time if what they make on the way is too large.
-    fn evaluate_in_pieces(&self, scope: &Scope) -> Result<Vector> {
+    fn evaluate_in_pieces(&self, scope: &Scope, limit_bytes: usize) -> Result<Vector> {
         const SHRINK_FACTOR: usize = 8;
         let is_too_large = |result: &Result<Vector>, rows: usize| {
             rows > 1 && result.as_ref().is_err_and(|error| error.code == Code::EXCEEDED_MEMORY_LIMIT)
@@ -132,7 +132,7 @@ impl Expr {
             return whole;
         }
         let rows: Vec<u32> = (0..scope.len() as u32).collect();
-        let (mut results, mut budget) = (Vec::new(), Budget::for_batch(scope.context));
+        let (mut results, mut budget) = (Vec::new(), Budget::new(scope.context, limit_bytes));
         let mut step = rows.len().div_ceil(SHRINK_FACTOR);
         while results.len() < rows.len() {
             let piece = &rows[results.len()..rows.len().min(results.len() + step)];

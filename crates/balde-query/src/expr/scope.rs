@@ -5,6 +5,7 @@ use std::rc::Rc;
 use balde_value::vector::{Bitmap, Selection};
 use balde_value::{Fields, Str, Vector};
 
+use super::budget::MAX_RESULT_BYTES;
 use super::{Expr, VariableId, vector_at};
 use crate::Context;
 
@@ -52,15 +53,16 @@ pub struct Scope<'a> {
     len: usize,
     documents: View,
     variables: Vec<(VariableId, View)>,
-    /// Whether an expression in this scope may take the rows in pieces. If those within it did as
-    /// well, a failure would be tried again at every level.
-    is_outermost: bool,
+    /// If an expression may take the rows in pieces, the most that their results may come to. Its
+    /// parts may not, or a failure would be tried again at every level.
+    pieces_limit_bytes: Option<usize>,
 }
 
 impl<'a> Scope<'a> {
     pub fn new(documents: &Vector, context: &'a Context) -> Scope<'a> {
+        let pieces_limit_bytes = Some(context.share_bytes().max(MAX_RESULT_BYTES));
         let view = View { values: documents.clone(), rows: None };
-        Scope { context, len: documents.len(), documents: view, variables: Vec::new(), is_outermost: true }
+        Scope { context, len: documents.len(), documents: view, variables: Vec::new(), pieces_limit_bytes }
     }
 
     pub fn len(&self) -> usize {
@@ -92,12 +94,18 @@ impl<'a> Scope<'a> {
     pub fn for_loop(&self, body: &Expr) -> Scope<'a> {
         let variables = self.variables.iter().filter(|(id, _)| body.reads_variable(*id));
         let variables = variables.map(|(id, view)| (*id, view.for_loop(&Fields::All))).collect();
-        Scope { documents: self.documents.for_loop(&body.fields()), variables, is_outermost: true, ..*self }
+        Scope {
+            documents: self.documents.for_loop(&body.fields()),
+            variables,
+            pieces_limit_bytes: Some(MAX_RESULT_BYTES),
+            ..*self
+        }
     }
 
-    /// The scope for the parts of an outermost expression. It is nothing within those.
-    pub(super) fn as_inner(&self) -> Option<Scope<'a>> {
-        (self.is_outermost && self.len > 1).then(|| Scope { is_outermost: false, ..self.clone() })
+    /// If the rows may be taken in pieces: the scope to take them from, and the bound on all results.
+    pub(super) fn for_pieces(&self) -> Option<(Scope<'a>, usize)> {
+        let limit_bytes = self.pieces_limit_bytes.filter(|_| self.len > 1)?;
+        Some((Scope { pieces_limit_bytes: None, ..self.clone() }, limit_bytes))
     }
 
     pub fn filter(&self, rows: &Bitmap) -> Scope<'a> {
