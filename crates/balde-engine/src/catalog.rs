@@ -110,7 +110,8 @@ impl Catalog for KvCatalog {
             return Ok(false);
         }
         let change = match new {
-            Some(entry) => Change::Put(key, entry.to_bytes()),
+            // An entry that could not be read back would keep the whole folder from opening.
+            Some(entry) => Entry::parse(&entry.to_bytes()).map(|_| Change::Put(key, entry.to_bytes()))?,
             None => Change::Delete(key),
         };
         let lsn = self.shard.append(Record::new(vec![change])).stored()?;

@@ -59,6 +59,7 @@ impl<T> Stored<T> for balde_store::Result<T> {
                 Corrupt { .. } => Code::DATA_CORRUPTION,
                 Refused(_) => Code::ILLEGAL_OPERATION,
                 Dropped => Code::NAMESPACE_NOT_FOUND,
+                TimedOut => Code::MAX_TIME_EXPIRED,
                 Closed => Code::SHUTDOWN_IN_PROGRESS,
             };
             Error::new(code, error.to_string())

@@ -28,7 +28,7 @@ impl Measurements {
         let SeriesFields { time: time_field, meta: meta_field } = self.fields.clone();
         let destination =
             Destination { collection, generation: self.generation.id(), time_field, meta_field };
-        store.insert(&self.generation, &destination, rows, changes).stored()
+        store.insert(&self.generation, &destination, rows, changes, batch.insert.deadline).stored()
     }
 }
 

@@ -1,5 +1,7 @@
 //! What all writes share: a batch of statements that may each fail, and that may be a retry.
 
+use std::time::Instant;
+
 use balde_query::{Code, Error, Result, error};
 use balde_store::Change;
 use balde_value::Malformed;
@@ -20,11 +22,13 @@ pub struct Insert<'a> {
     /// Whether to wait until the write is on disk.
     pub durable: bool,
     pub attempt: Option<Attempt>,
+    /// When to give up waiting for room in memory.
+    pub deadline: Option<Instant>,
 }
 
 impl<'a> Insert<'a> {
     pub fn of(documents: &'a [&'a [u8]]) -> Insert<'a> {
-        Insert { documents, ordered: true, durable: true, attempt: None }
+        Insert { documents, ordered: true, durable: true, attempt: None, deadline: None }
     }
 }
 
@@ -37,7 +41,7 @@ pub struct WriteOutcome {
 
 /// An insert that is under way.
 pub(crate) struct Batch<'a> {
-    insert: &'a Insert<'a>,
+    pub insert: &'a Insert<'a>,
     /// How many statements earlier attempts got through.
     done: usize,
     claim: Option<(Claim<'a>, i64)>,

@@ -84,7 +84,7 @@ impl Context {
     }
 
     /// The most that one query may hold. It leaves room for others.
-    pub(crate) fn share_bytes(&self) -> usize {
+    pub fn share_bytes(&self) -> usize {
         self.pool.limit_bytes / 2
     }
 

@@ -5,23 +5,30 @@ use std::net::TcpStream;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use balde_query::{Code, Error, error};
 use balde_value::bson::{write_element, write_framed};
 use balde_value::{Document, Value, doc};
+use parking_lot::Mutex;
 
+use crate::admission::Permit;
 use crate::wire::{HEADER_BYTES, Header, Request};
 use crate::{Server, commands};
 
 /// Buffers up to this size stay with the connection. Larger messages wait for admission.
 const SMALL_MESSAGE_BYTES: usize = 64 << 10;
-/// A large message holds memory that others may wait for, so it has to keep coming.
-const STALL_TIMEOUT: Duration = Duration::from_secs(30);
+/// A large message holds memory that others may wait for. One that takes longer than this to
+/// arrive gives up its place, and queues again once it is complete.
+const ARRIVAL_TIME: Duration = Duration::from_secs(1);
+
+const READ_AHEAD_BYTES: usize = 256 << 10;
 
 pub struct Connection {
     pub server: Arc<Server>,
     pub id: usize,
+    /// The memory of a large reply, held until it has been sent.
+    pub reply_permit: Mutex<Option<Permit>>,
     socket: TcpStream,
 }
 
@@ -29,7 +36,8 @@ impl Connection {
     /// Returns when the client leaves, or sends something that is not a message.
     pub fn serve(server: &Arc<Server>, socket: TcpStream, id: usize) -> io::Result<()> {
         socket.set_nodelay(true)?;
-        let connection = Arc::new(Connection { server: server.clone(), id, socket });
+        let connection =
+            Arc::new(Connection { server: server.clone(), id, reply_permit: Mutex::new(None), socket });
         let mut input = BufReader::new(&connection.socket);
         let (mut message, mut reply) = (Vec::new(), Vec::new());
         for reply_id in (1..=i32::MAX as u32).cycle() {
@@ -37,32 +45,54 @@ impl Connection {
             input.read_exact(&mut header_bytes)?;
             let header = Header::parse(&header_bytes)
                 .ok_or_else(|| io::Error::other("a message's size or kind is invalid"))?;
-            let permit = (header.message_bytes > SMALL_MESSAGE_BYTES)
-                .then(|| server.admission.admit(header.message_bytes));
-            if permit.is_some() {
-                connection.socket.set_read_timeout(Some(STALL_TIMEOUT))?;
-            }
-            message.reserve_exact(header.message_bytes);
             message.extend(header_bytes);
-            input.by_ref().take((header.message_bytes - HEADER_BYTES) as u64).read_to_end(&mut message)?;
-            if message.len() < header.message_bytes {
-                return Err(io::ErrorKind::UnexpectedEof.into());
-            }
+            let permit = connection.read_rest(&mut input, &mut message, header.message_bytes)?;
 
             header.write_reply(&mut reply, reply_id, |out| {
                 write_framed(out, |out| connection.answer(&header, &message, out))
             });
             let wants_reply = header.wants_reply(&message);
             recycle(&mut message);
-            if permit.map(drop).is_some() {
-                connection.socket.set_read_timeout(None)?;
-            }
+            drop(permit);
             if wants_reply {
                 (&connection.socket).write_all(&reply)?;
             }
             recycle(&mut reply);
+            connection.reply_permit.lock().take();
         }
         Ok(())
+    }
+
+    /// Reads until `message` has `size` bytes, and returns the permit that a large one needs.
+    fn read_rest(
+        &self,
+        input: &mut BufReader<&TcpStream>,
+        message: &mut Vec<u8>,
+        size: usize,
+    ) -> io::Result<Option<Permit>> {
+        let admit = || (size > SMALL_MESSAGE_BYTES).then(|| self.server.requests.admit(size));
+        if let Some(permit) = admit() {
+            let started = Instant::now();
+            self.socket.set_read_timeout(Some(ARRIVAL_TIME))?;
+            let mut filled = message.len();
+            message.reserve_exact(size - filled);
+            while filled < size && started.elapsed() < ARRIVAL_TIME {
+                // Zeroed a little ahead of the bytes, so that it is in the CPU's cache when they come.
+                message.resize(size.min(filled + READ_AHEAD_BYTES).max(message.len()), 0);
+                match input.read(&mut message[filled..]) {
+                    Ok(count) if count > 0 => filled += count,
+                    // Whatever went wrong, the plain read below will find it too, or get past it.
+                    _ => break,
+                }
+            }
+            message.truncate(filled);
+            self.socket.set_read_timeout(None)?;
+            if filled == size {
+                return Ok(Some(permit));
+            }
+        }
+        input.take((size - message.len()) as u64).read_to_end(message)?;
+        if message.len() == size { Ok(admit()) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
     }
 
     /// Writes the fields of the reply to a message.

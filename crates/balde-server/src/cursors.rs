@@ -12,6 +12,7 @@ use balde_value::{Type, Value, Vector};
 use parking_lot::Mutex;
 
 use crate::command::{Command, SessionId};
+use crate::connection::Connection;
 
 const IDLE_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 /// A cursor that asked for no timeout still ends with its session.
@@ -106,8 +107,15 @@ impl Cursor {
                 return Ok(None);
             }
             let (batch, start) = &mut self.batch;
-            let end = batch.len().min(*start + self.rows_per_pack.min(wanted_rows));
-            let packed = batch.slice(std::mem::replace(start, end)..end).pack();
+            let mut rows = batch.slice(*start..batch.len().min(*start + self.rows_per_pack.min(wanted_rows)));
+            // These rows may be far larger than the last, or share a value that is.
+            while rows.expanded_bytes() > 4 * PACK_BYTES && rows.len() > 1 {
+                rows = rows.slice(0..rows.len() / 2);
+            }
+            // A small value takes up to a dozen times its BSON in memory.
+            check_size(if rows.len() == 1 { rows.expanded_bytes() / 12 } else { 0 })?;
+            *start += rows.len();
+            let packed = rows.pack();
             self.rows_per_pack = (PACK_BYTES * packed.len() / packed.size_bytes()).max(1);
             self.packed = (packed, 0);
         }
@@ -115,23 +123,30 @@ impl Cursor {
     }
 
     /// Writes the items of a batch's array.
-    fn write_documents(&mut self, wanted_rows: usize, out: &mut Vec<u8>) -> Result<()> {
+    fn write_documents(
+        &mut self,
+        wanted_rows: usize,
+        connection: &Connection,
+        out: &mut Vec<u8>,
+    ) -> Result<()> {
+        let (replies, mut permit) = (&connection.server.replies, connection.reply_permit.lock());
         let (start, mut index) = (out.len(), itoa::Buffer::new());
         for row in 0..wanted_rows {
             let Some(tagged) = self.peek(wanted_rows - row)? else { break };
             let document = &tagged[1..];
             let size = document.len();
-            ensure!(
-                size <= MAX_DOCUMENT_BYTES,
-                Code::DOCUMENT_TOO_LARGE,
-                "a result has {size} bytes; the limit is {MAX_DOCUMENT_BYTES}"
-            );
-            if row > 0 && out.len() - start + size > MAX_DOCUMENT_BYTES {
-                break;
-            }
-            if out.len() + size > out.capacity() && out.len() > PACK_BYTES {
-                // Growing by doubling would copy a large reply several times over.
-                out.reserve((start + MAX_DOCUMENT_BYTES + 1024).saturating_sub(out.len()));
+            check_size(size)?;
+            if row > 0 && out.len() - start + size > PACK_BYTES {
+                // Only the batch's size is at stake, so a large reply takes what memory there is.
+                let room = PACK_BYTES
+                    + permit
+                        .get_or_insert_with(|| replies.admit_up_to(MAX_DOCUMENT_BYTES - PACK_BYTES))
+                        .bytes;
+                if out.len() - start + size > room {
+                    break;
+                }
+                // Growing by doubling would copy the reply several times over.
+                out.reserve((start + room + 1024).saturating_sub(out.len()));
             }
             out.push(Type::Document as u8);
             out.extend_from_slice(index.format(row).as_bytes());
@@ -155,7 +170,7 @@ impl Cursor {
             out.push(Type::Array as u8);
             out.extend(wanted.field.bytes().chain([0]));
             write_framed(out, |out| {
-                let written = self.write_documents(wanted.rows, out);
+                let written = self.write_documents(wanted.rows, command.connection, out);
                 is_open =
                     written.and_then(|()| Ok(!wanted.is_last && (wanted.rows == 0 || self.has_more()?)));
             });
@@ -174,6 +189,15 @@ impl Cursor {
         }
         is_open.map(drop)
     }
+}
+
+fn check_size(bytes: usize) -> Result<()> {
+    ensure!(
+        bytes <= MAX_DOCUMENT_BYTES,
+        Code::DOCUMENT_TOO_LARGE,
+        "a result is larger than the limit of {MAX_DOCUMENT_BYTES} bytes"
+    );
+    Ok(())
 }
 
 pub const FIRST_BATCH: &str = "firstBatch";

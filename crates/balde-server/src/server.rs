@@ -14,24 +14,31 @@ use crate::connection::Connection;
 use crate::cursors::Cursors;
 
 const HOUSEKEEPING_INTERVAL: Duration = Duration::from_secs(60);
-const MAX_CONNECTIONS: usize = 10_000;
+/// About what an idle connection takes: its thread, its buffers, and the allocator's pages for it.
+const CONNECTION_BYTES: usize = 256 << 10;
 
 pub struct Server {
     pub(crate) database: Arc<Database>,
     pub(crate) cursors: Cursors,
-    pub(crate) admission: Admission,
+    pub(crate) requests: Arc<Admission>,
+    pub(crate) replies: Arc<Admission>,
+    max_connections: usize,
     pub(crate) is_stopping: AtomicBool,
     open_connections: AtomicUsize,
     total_connections: AtomicUsize,
 }
 
 impl Server {
-    /// `message_bytes` bounds the large messages that are being handled at any one time.
-    pub fn start(database: Database, message_bytes: usize) -> io::Result<Arc<Server>> {
+    /// `memory_bytes` is the whole process's, of which messages and connections take their parts.
+    /// Connections also leave some of the process's `open_files` to the database.
+    pub fn start(database: Database, memory_bytes: usize, open_files: usize) -> io::Result<Arc<Server>> {
         let server = Arc::new(Server {
             database: Arc::new(database),
             cursors: Cursors::default(),
-            admission: Admission::new(message_bytes),
+            requests: Admission::new(memory_bytes / 16),
+            replies: Admission::new(memory_bytes / 16),
+            max_connections: (memory_bytes / 2 / CONNECTION_BYTES)
+                .min(open_files - (open_files / 2).min(512)),
             is_stopping: false.into(),
             open_connections: 0.into(),
             total_connections: 0.into(),
@@ -67,19 +74,21 @@ impl Server {
 
     fn accept(self: &Arc<Server>, listener: &TcpListener) -> io::Result<()> {
         let (socket, peer) = listener.accept()?;
-        if self.open_connections.load(Relaxed) >= MAX_CONNECTIONS {
-            tracing::warn!("refused {peer}: there are {MAX_CONNECTIONS} connections already");
+        if self.open_connections.load(Relaxed) >= self.max_connections {
+            tracing::warn!("refused {peer}: there are {} connections already", self.max_connections);
             return Ok(());
         }
         let (server, id) = (self.clone(), self.total_connections.fetch_add(1, Relaxed) + 1);
         let serve = move || {
-            server.open_connections.fetch_add(1, Relaxed);
             if let Err(error) = Connection::serve(&server, socket, id) {
                 tracing::debug!("the connection from {peer} ended: {error}");
             }
             server.open_connections.fetch_sub(1, Relaxed);
         };
-        std::thread::Builder::new().name("connection".into()).stack_size(STACK_BYTES).spawn(serve).map(drop)
+        self.open_connections.fetch_add(1, Relaxed);
+        let spawned =
+            std::thread::Builder::new().name("connection".into()).stack_size(STACK_BYTES).spawn(serve);
+        spawned.map(drop).inspect_err(|_| _ = self.open_connections.fetch_sub(1, Relaxed))
     }
 
     /// Interrupts queries, refuses further commands, and closes the database.

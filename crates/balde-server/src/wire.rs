@@ -174,7 +174,8 @@ impl<'a> Request<'a> {
         if name == RAW_FIELD {
             self.documents = Some(documents);
         } else {
-            let parsed = documents.into_iter().map(|bytes| Ok(Value::Document(Document::from_bytes(bytes)?)));
+            let parsed =
+                documents.into_iter().map(|bytes| Ok(RawValue::document(bytes).read(MAX_MESSAGE_DEPTH - 2)?));
             self.body.push(name, parsed.collect::<Result<Vec<_>>>()?);
         }
         Ok(())

@@ -14,6 +14,18 @@ const SYNC_INTERVAL: Duration = Duration::from_millis(100);
 /// How often to look for work that nobody announces, and to try again after a failure.
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
+/// Ends the process if its thread panics while it lives. Going on could hang writers or lose
+/// rows, and a restart redoes everything from the log.
+pub struct AbortOnPanic;
+
+impl Drop for AbortOnPanic {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            std::process::abort();
+        }
+    }
+}
+
 pub struct Workers(Vec<JoinHandle<()>>);
 
 impl Workers {
@@ -22,7 +34,10 @@ impl Workers {
             let shared = shared.clone();
             std::thread::Builder::new()
                 .name(name.into())
-                .spawn(move || job(&shared))
+                .spawn(move || {
+                    let _guard = AbortOnPanic;
+                    job(&shared)
+                })
                 .expect("a thread can be started")
         };
         Workers(vec![spawn("flush", flush), spawn("compact", compact), spawn("sync", sync)])
@@ -30,7 +45,6 @@ impl Workers {
 
     /// Waits for the threads, which end once the store is closed.
     pub fn join(self) {
-        // A panic has been reported already.
         self.0.into_iter().for_each(|thread| _ = thread.join());
     }
 }

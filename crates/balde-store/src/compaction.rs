@@ -5,6 +5,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use crate::error::Result;
 use crate::pile::Pile;
@@ -57,15 +58,29 @@ impl Shared {
         let max_bytes = self.limits.compaction_bytes;
         while !self.ledger.lock().is_closed {
             let mut candidates = generation.state.lock().segments.to_vec();
-            candidates.retain(|segment| !is_settled(segment.info(), max_bytes));
+            candidates.retain(|segment| {
+                !is_settled(segment.info(), max_bytes) && !segment.stands_alone.load(Relaxed)
+            });
             let infos: Vec<_> = candidates.iter().map(|segment| segment.info()).collect();
             let Some(stretch) = choose(&infos, max_bytes, eager) else { break };
 
-            let mut pile = Pile::default();
-            for input in &candidates[stretch.clone()] {
-                pile.push_segment(input)?;
+            let (inputs, mut pile, mut merged) = (&candidates[stretch], Pile::default(), 0);
+            for input in inputs {
+                let next = Pile::of_segment(input)?;
+                if merged > 0
+                    && !(pile.suits(next.footprint()) && pile.size_bytes() + next.size_bytes() <= max_bytes)
+                {
+                    break;
+                }
+                pile.push_pile(&next);
+                merged += 1;
             }
-            self.install(generation, &pile.sort(&self.cache), &candidates[stretch], Vec::new(), |_| ())?;
+            match merged {
+                1 => inputs[0].stands_alone.store(true, Relaxed),
+                _ => {
+                    self.install(generation, &pile.sort(&self.cache), &inputs[..merged], Vec::new(), |_| ())?
+                }
+            }
         }
         Ok(())
     }

@@ -23,6 +23,8 @@ pub enum Error {
     Poisoned(String),
     /// The generation was dropped while the operation ran.
     Dropped,
+    /// A write waited for room past its deadline, and was not made.
+    TimedOut,
     Closed,
 }
 
@@ -66,6 +68,7 @@ impl fmt::Display for Error {
                 write!(f, "writes are stopped until a restart, because the log failed: {cause}")
             }
             Error::Dropped => f.write_str("the collection was dropped"),
+            Error::TimedOut => f.write_str("the write waited for memory past its maxTimeMS"),
             Error::Closed => f.write_str("the database is shutting down"),
         }
     }

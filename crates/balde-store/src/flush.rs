@@ -41,10 +41,21 @@ impl Shared {
         due.map(|(_, _, generation)| generation).collect()
     }
 
+    /// Flushes until every row that was in the head at the start is in a segment.
+    pub fn flush_all(&self, generation: &Arc<Generation>) -> Result<()> {
+        let last_lsn = self.shard.last_lsn();
+        let oldest_lsn = || generation.state.lock().head.as_ref().and_then(|head| head.oldest_lsn());
+        while oldest_lsn().is_some_and(|lsn| lsn <= last_lsn) {
+            self.flush(generation)?;
+        }
+        Ok(())
+    }
+
+    /// Writes one segment from the head.
     pub fn flush(&self, generation: &Arc<Generation>) -> Result<()> {
         let _flushing = generation.flushing.lock();
-        let frozen = generation.state.lock().head.as_mut().and_then(|head| head.freeze());
-        let Some((runs, last_lsn)) = frozen else { return Ok(()) };
+        let runs = generation.state.lock().head.as_mut().map(|head| head.freeze()).unwrap_or_default();
+        let Some(last_lsn) = runs.last().map(|run| *run.lsns.end()) else { return Ok(()) };
         let sorted = Run::merge(&runs, &self.cache)?;
         let changes = vec![manifest::set_flushed(generation.id, last_lsn)];
         let release = |state: &mut State| state.head.iter_mut().for_each(|head| head.release_frozen());

@@ -83,7 +83,7 @@ impl Snapshot {
         self.segments
             .iter()
             .map(|segment| segment.info().rows)
-            .chain(self.runs.iter().map(|run| run.rows))
+            .chain(self.runs.iter().map(|run| run.footprint.rows))
             .sum()
     }
 

@@ -4,12 +4,15 @@
 //! when it is first read, outside any lock that writers take. Small runs are merged as they are
 //! closed, so that alternating writes and queries leave only a few.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use crate::background::AbortOnPanic;
 use crate::cache::Cache;
 use crate::error::Result;
+use crate::footprint::Footprint;
 use crate::pile::Pile;
 use crate::{Lsn, Rows, Segment, TimeRange};
 
@@ -17,8 +20,11 @@ use crate::{Lsn, Rows, Segment, TimeRange};
 const MAX_MERGED_ROWS: usize = 1 << 16;
 
 pub struct Run {
-    pub rows: usize,
+    pub footprint: Footprint,
     pub times: TimeRange,
+    /// The log positions of its first rows and its last.
+    pub lsns: RangeInclusive<Lsn>,
+    size_bytes: usize,
     contents: Mutex<Contents>,
 }
 
@@ -30,7 +36,8 @@ enum Contents {
 
 impl Run {
     pub fn sorted(&self, cache: &Arc<Cache>) -> Result<Arc<Segment>> {
-        let mut contents = self.contents.lock();
+        // A sort that stopped halfway would leave the run without its rows.
+        let (_guard, mut contents) = (AbortOnPanic, self.contents.lock());
         let segment = match &mut *contents {
             Contents::Sorted(segment) => return Ok(segment.clone()),
             Contents::Unsorted(earlier, pile) if earlier.is_empty() => std::mem::take(pile).sort(cache),
@@ -59,89 +66,84 @@ impl Run {
 impl Contents {
     fn add_to(&self, target: &mut Pile) -> Result<()> {
         match self {
-            Contents::Sorted(segment) => target.push_segment(segment),
+            Contents::Sorted(segment) => target.push_pile(&Pile::of_segment(segment)?),
             Contents::Unsorted(earlier, pile) => {
                 earlier.iter().try_for_each(|run| run.contents.lock().add_to(target))?;
                 target.push_pile(pile);
-                Ok(())
             }
         }
+        Ok(())
     }
 }
 
 #[derive(Default)]
 pub struct Head {
     open: Pile,
+    open_lsns: Option<RangeInclusive<Lsn>>,
     runs: Vec<Arc<Run>>,
-    /// The leading runs that a flush is writing.
-    frozen: Option<Frozen>,
-    closed_bytes: usize,
-    /// The log positions of the first rows that are not frozen, and of the last.
-    first_lsn: Option<Lsn>,
-    last_lsn: Lsn,
-}
-
-#[derive(Clone, Copy)]
-struct Frozen {
-    runs: usize,
-    bytes: usize,
-    first_lsn: Lsn,
-    last_lsn: Lsn,
+    /// How many of the leading runs a flush is writing.
+    frozen: usize,
 }
 
 impl Head {
     pub fn push(&mut self, lsn: Lsn, rows: Rows) {
-        self.first_lsn.get_or_insert(lsn);
-        self.last_lsn = lsn;
+        if !self.open.suits(&rows.footprint) {
+            self.close();
+        }
+        self.open_lsns = Some(self.open_lsns.as_ref().map_or(lsn, |lsns| *lsns.start())..=lsn);
         self.open.push(rows);
     }
 
     pub fn rows(&self) -> usize {
-        self.open.rows() + self.runs.iter().map(|run| run.rows).sum::<usize>()
+        self.open.footprint().rows + self.runs.iter().map(|run| run.footprint.rows).sum::<usize>()
     }
 
     pub fn size_bytes(&self) -> usize {
-        self.closed_bytes + self.open.size_bytes()
+        self.open.size_bytes() + self.runs.iter().map(|run| run.size_bytes).sum::<usize>()
     }
 
     /// The first log position that the head depends on, unless it is empty.
     pub fn oldest_lsn(&self) -> Option<Lsn> {
-        self.frozen.map(|frozen| frozen.first_lsn).or(self.first_lsn)
+        self.runs.first().map(|run| &run.lsns).or(self.open_lsns.as_ref()).map(|lsns| *lsns.start())
     }
 
-    /// Every row so far, as runs that no later write changes.
+    /// Every row so far, as runs that no later write changes. The head's size stays the same.
     pub fn close(&mut self) -> &[Arc<Run>] {
-        if self.open.rows() > 0 {
+        if let Some(mut lsns) = self.open_lsns.take() {
             let pile = std::mem::take(&mut self.open);
-            self.closed_bytes += pile.size_bytes();
-            let (mut rows, mut times, mut start) = (pile.rows(), pile.times(), self.runs.len());
-            for run in self.runs[self.frozen.map_or(0, |frozen| frozen.runs)..].iter().rev() {
-                if run.rows > 2 * rows || rows + run.rows > MAX_MERGED_ROWS {
+            let (mut footprint, mut times, mut size_bytes) =
+                (pile.footprint().clone(), pile.times(), pile.size_bytes());
+            let mut start = self.runs.len();
+            for run in self.runs[self.frozen..].iter().rev() {
+                let is_small = run.footprint.rows <= 2 * footprint.rows
+                    && footprint.rows + run.footprint.rows <= MAX_MERGED_ROWS;
+                let Some(joined) = is_small.then(|| footprint.joined(&run.footprint)).flatten() else {
                     break;
-                }
-                (rows, times, start) = (rows + run.rows, times.union(run.times), start - 1);
+                };
+                (footprint, times, size_bytes) =
+                    (joined, times.union(run.times), size_bytes + run.size_bytes);
+                (lsns, start) = (*run.lsns.start()..=*lsns.end(), start - 1);
             }
             let contents = Mutex::new(Contents::Unsorted(self.runs.split_off(start), pile));
-            self.runs.push(Arc::new(Run { rows, times, contents }));
+            self.runs.push(Arc::new(Run { footprint, times, lsns, size_bytes, contents }));
         }
         &self.runs
     }
 
-    /// Sets every row so far aside for a flush, with the last log position among them. After a
-    /// flush that failed, it gives the same rows again.
-    pub fn freeze(&mut self) -> Option<(Vec<Arc<Run>>, Lsn)> {
-        if self.frozen.is_none() {
-            let (first_lsn, runs) = (self.first_lsn.take()?, self.close().len());
-            self.frozen = Some(Frozen { runs, bytes: self.closed_bytes, first_lsn, last_lsn: self.last_lsn });
+    /// Sets aside for a flush as many of the oldest rows as can be one segment, which is usually
+    /// all. After a flush that failed, it gives the same rows again.
+    pub fn freeze(&mut self) -> Vec<Arc<Run>> {
+        if self.frozen == 0 {
+            let join = |so_far: &mut Footprint, run: &Arc<Run>| {
+                so_far.joined(&run.footprint).map(|joined| *so_far = joined)
+            };
+            self.frozen = self.close().iter().scan(Footprint::default(), join).count();
         }
-        self.frozen.map(|frozen| (self.runs[..frozen.runs].to_vec(), frozen.last_lsn))
+        self.runs[..self.frozen].to_vec()
     }
 
     /// Forgets the frozen rows, now that a segment has them.
     pub fn release_frozen(&mut self) {
-        if let Some(frozen) = self.frozen.take() {
-            self.runs = self.runs.split_off(frozen.runs);
-            self.closed_bytes -= frozen.bytes;
-        }
+        self.runs.drain(..std::mem::take(&mut self.frozen));
     }
 }

@@ -17,6 +17,7 @@ pub mod disk;
 mod error;
 mod flush;
 mod folder;
+mod footprint;
 mod generation;
 mod head;
 mod kv;

@@ -12,12 +12,10 @@ use balde_value::{ByteInterner, Fields, Type, Vector, codec, with_lanes};
 
 use crate::cache::Cache;
 use crate::error::Result;
+use crate::footprint::Footprint;
 use crate::rows::MAX_META_DEPTH;
 use crate::segment::{Pages, SERIES_PER_BLOCK};
 use crate::{Rows, Segment, Table, TimeRange};
-
-/// What sorting needs for each row beside its values: a series, a place and a time.
-const SORT_BYTES_PER_ROW: usize = 12;
 
 /// Batches under these sizes are joined once there are enough of them, because a column of a few
 /// rows is nearly all overhead.
@@ -29,17 +27,17 @@ struct Batch {
     series: Buffer<u32>,
     times: Ints,
     body: Vector,
-    /// The size with every repeated value written out, which is what sorting may need.
-    flat_bytes: usize,
 }
 
 impl Batch {
     fn join(batches: Vec<Batch>) -> Batch {
         let series = batches.iter().map(|batch| &batch.series[..]).collect::<Vec<_>>().concat().into();
         let times = Ints::concat(Type::Date, &batches.iter().map(|batch| &batch.times).collect::<Vec<_>>());
-        let flat_bytes = batches.iter().map(|batch| batch.flat_bytes).sum();
-        let body = Vector::concat(&batches.into_iter().map(|batch| batch.body).collect::<Vec<_>>());
-        Batch { series, times, body, flat_bytes }
+        Batch {
+            series,
+            times,
+            body: Vector::concat(&batches.into_iter().map(|batch| batch.body).collect::<Vec<_>>()),
+        }
     }
 }
 
@@ -47,14 +45,30 @@ impl Batch {
 pub struct Pile {
     metas: ByteInterner,
     batches: Vec<Batch>,
-    rows: usize,
-    flat_bytes: usize,
+    footprint: Footprint,
     times: TimeRange,
 }
 
 impl Pile {
-    pub fn rows(&self) -> usize {
-        self.rows
+    pub fn of_segment(segment: &Segment) -> Result<Pile> {
+        let (layout, mut pile) = (segment.layout()?, Pile::default());
+        let mut ids = Vec::with_capacity(layout.series_ends.len());
+        for (block, ends) in layout.series_ends.chunks(SERIES_PER_BLOCK).enumerate() {
+            let metas = segment.read(Table::Metas, block, &Selection::Range(0..ends.len()), &Fields::All)?;
+            ids.extend(pile.intern(&metas.pack()));
+        }
+        let series: Buffer<u32> = Runs::expand_by(&layout.series_ends, &ids).into();
+        for block in 0..layout.block_times.len() {
+            let rows = layout.rows_of_block(block);
+            let body = segment.read(Table::Body, block, &Selection::Range(0..rows.len()), &Fields::All)?;
+            pile.footprint.add(&Footprint::of(&body));
+            pile.batches.push(Batch { times: segment.times(block)?, body, series: series.slice(rows) });
+        }
+        Ok(Pile { times: segment.info().times, ..pile })
+    }
+
+    pub fn footprint(&self) -> &Footprint {
+        &self.footprint
     }
 
     pub fn times(&self) -> TimeRange {
@@ -62,33 +76,31 @@ impl Pile {
     }
 
     pub fn size_bytes(&self) -> usize {
-        if self.rows == 0 { 0 } else { self.flat_bytes + self.metas.size_bytes() }
+        if self.batches.is_empty() { 0 } else { self.footprint.bytes() + self.metas.size_bytes() }
+    }
+
+    /// Whether rows like these belong in one segment with those that are here.
+    pub fn suits(&self, other: &Footprint) -> bool {
+        self.footprint.joined(other).is_some()
     }
 
     fn intern(&mut self, metas: &ByteList) -> Vec<u32> {
         metas.iter().map(|tagged| self.metas.intern_joined(&tagged[..1], &tagged[1..])).collect()
     }
 
-    fn add(&mut self, batch: Batch) {
-        let (min, max) = batch.times.bounds(0..batch.times.len());
-        self.times = self.times.union(TimeRange { min, max });
-        self.rows += batch.times.len();
-        self.flat_bytes += batch.flat_bytes;
-        self.batches.push(batch);
-    }
-
     /// `rows` must not be empty.
     pub fn push(&mut self, rows: Rows) {
         let series = rows.series.gather(&self.intern(&rows.metas)).into();
-        let flat_bytes = rows.body.size_bytes() + rows.len() * SORT_BYTES_PER_ROW;
-        self.add(Batch { series, times: rows.times, body: rows.body, flat_bytes });
+        let (min, max) = rows.times.bounds(0..rows.len());
+        self.times = self.times.union(TimeRange { min, max });
+        self.footprint.add(&rows.footprint);
+        self.batches.push(Batch { series, times: rows.times, body: rows.body });
         for small in SMALL_BATCH_ROWS {
             let Some(start) = self.batches.len().checked_sub(SMALL_BATCHES_TO_JOIN) else { break };
             if self.batches[start..].iter().all(|batch| batch.times.len() < small) {
-                let mut joined = Batch::join(self.batches.split_off(start));
-                self.flat_bytes -= joined.flat_bytes;
-                joined.flat_bytes = joined.body.size_bytes() + joined.times.len() * SORT_BYTES_PER_ROW;
-                self.flat_bytes += joined.flat_bytes;
+                let apart = self.batches[start..].iter().map(|batch| batch.body.size_bytes()).sum();
+                let joined = Batch::join(self.batches.split_off(start));
+                self.footprint.resize(apart, joined.body.size_bytes());
                 self.batches.push(joined);
             }
         }
@@ -96,40 +108,20 @@ impl Pile {
 
     pub fn push_pile(&mut self, other: &Pile) {
         let ids = self.intern(other.metas.entries());
-        for batch in &other.batches {
-            self.add(Batch {
-                series: Selection::Indices(&batch.series).gather(&ids).into(),
-                ..batch.clone()
-            });
-        }
-    }
-
-    pub fn push_segment(&mut self, segment: &Segment) -> Result<()> {
-        let layout = segment.layout()?;
-        let mut ids = Vec::with_capacity(layout.series_ends.len());
-        for (block, ends) in layout.series_ends.chunks(SERIES_PER_BLOCK).enumerate() {
-            ids.extend(self.intern(
-                &segment.read(Table::Metas, block, &Selection::Range(0..ends.len()), &Fields::All)?.pack(),
-            ));
-        }
-        let series: Buffer<u32> = Runs::expand_by(&layout.series_ends, &ids).into();
-        for block in 0..layout.block_times.len() {
-            let rows = layout.rows_of_block(block);
-            self.add(Batch {
-                times: segment.times(block)?,
-                body: segment.read(Table::Body, block, &Selection::Range(0..rows.len()), &Fields::All)?,
-                flat_bytes: segment.info().flat_bytes * rows.len() / segment.info().rows,
-                series: series.slice(rows),
-            });
-        }
-        Ok(())
+        self.times = self.times.union(other.times);
+        self.footprint.add(&other.footprint);
+        let renumbered = |batch: &Batch| Batch {
+            series: Selection::Indices(&batch.series).gather(&ids).into(),
+            ..batch.clone()
+        };
+        self.batches.extend(other.batches.iter().map(renumbered));
     }
 
     /// Sorts by series and then time. Rows that tie keep their order. The pile must not be empty.
     pub fn sort(self, cache: &Arc<Cache>) -> Segment {
         const CHECKED: &str = "meta values are checked before they reach a pile";
         let (metas, ids) = normalize(self.metas.into_entries()).expect(CHECKED);
-        let Batch { mut series, times, body, flat_bytes } = Batch::join(self.batches);
+        let Batch { mut series, times, body } = Batch::join(self.batches);
         if let Some(ids) = ids {
             series = Selection::Indices(&series).gather(&ids).into();
         }
@@ -148,7 +140,7 @@ impl Pile {
         drop(series);
         with_lanes!(&times.lanes, lanes => sort_each_series(&mut order, &ends, lanes));
 
-        let mut pages = Pages::new(ends, flat_bytes, metas.size_bytes());
+        let mut pages = Pages::new(ends, self.footprint.bytes(), metas.size_bytes());
         let metas = shred_values(
             metas.iter().map(|tagged| RawValue::from_tagged(tagged).expect(CHECKED)),
             MAX_META_DEPTH,

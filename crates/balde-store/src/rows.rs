@@ -6,6 +6,8 @@ use balde_value::vector::serial::{Decoder, Encoder, Role, read_indices, write_in
 use balde_value::vector::{ByteList, Ints, Lanes};
 use balde_value::{ByteInterner, Type, Value, Vector};
 
+use crate::footprint::Footprint;
+
 /// The meta value sits one level down in its measurement.
 pub(crate) const MAX_META_DEPTH: usize = MAX_STORED_DEPTH - 1;
 
@@ -17,6 +19,7 @@ pub struct Rows {
     pub(crate) times: Ints,
     /// The documents. Where they are columns, the time and meta fields only mark their places.
     pub(crate) body: Vector,
+    pub(crate) footprint: Footprint,
 }
 
 fn check_metas(metas: &ByteList) -> Result<()> {
@@ -40,7 +43,13 @@ impl Rows {
             })),
             raw => raw.clone(),
         });
-        Ok(Rows { series: Lanes::from_codes(&series, metas.len()), metas, times, body })
+        Ok(Rows {
+            series: Lanes::from_codes(&series, metas.len()),
+            metas,
+            times,
+            footprint: Footprint::of(&body),
+            body,
+        })
     }
 
     pub fn len(&self) -> usize {
@@ -73,6 +82,7 @@ impl Rows {
         check_metas(&metas)?;
         let series = read_indices(reader, Role::Codes, len, meta_count)?;
         let times = Ints { ty: Type::Date, ..reader.ints(Role::Dates, len)? };
-        Ok(Rows { metas, series, times, body: Vector::read(reader, len)? })
+        let body = Vector::read(reader, len)?;
+        Ok(Rows { metas, series, times, footprint: Footprint::of(&body), body })
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
+use std::time::Instant;
 
 use hashbrown::{HashMap, HashSet};
 use parking_lot::{Condvar, Mutex};
@@ -135,6 +136,7 @@ impl Store {
         destination: &Destination,
         rows: Rows,
         changes: Vec<Change>,
+        deadline: Option<Instant>,
     ) -> Result<Lsn> {
         let shared = &self.shared;
         let record = Record::with_rows(changes, Some((destination, &rows)));
@@ -142,7 +144,11 @@ impl Store {
         while ledger.head_bytes >= shared.limits.head_bytes && !ledger.is_closed {
             ledger.flush_error.clone().map_or(Ok(()), Err)?;
             shared.flush_due.notify_one();
-            shared.head_shrank.wait(&mut ledger);
+            match deadline {
+                Some(deadline) if Instant::now() >= deadline => return Err(Error::TimedOut),
+                Some(deadline) => _ = shared.head_shrank.wait_until(&mut ledger, deadline),
+                None => shared.head_shrank.wait(&mut ledger),
+            }
         }
         if ledger.is_closed {
             return Err(Error::Closed);
@@ -197,13 +203,13 @@ impl Store {
 
     /// Writes the generation's head to a segment now.
     pub fn flush(&self, generation: &Arc<Generation>) -> Result<()> {
-        self.shared.flush(generation)
+        self.shared.flush_all(generation)
     }
 
     /// Flushes the generation, merges whichever of its segments gain by it, and gives back the
     /// space of the old ones and of the log.
     pub fn compact(&self, generation: &Arc<Generation>) -> Result<()> {
-        self.shared.flush(generation)?;
+        self.shared.flush_all(generation)?;
         self.shared.compact(generation, true)?;
         self.shared.sweep()?;
         self.shared.trim_log(true)
@@ -215,11 +221,7 @@ impl Store {
             return Ok(());
         }
         let unflushed: Vec<_> = self.shared.ledger.lock().unflushed.values().cloned().collect();
-        for generation in unflushed {
-            while generation.state.lock().head.is_some() {
-                self.shared.flush(&generation)?;
-            }
-        }
+        unflushed.iter().try_for_each(|generation| self.shared.flush_all(generation))?;
         self.shared.sweep()?;
         self.shared.trim_log(true)
     }

@@ -57,7 +57,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
     let database = Database::open(&arguments.dbpath, Config::for_memory(memory))
         .map_err(|error| anyhow!(error.message))?;
 
-    let server = Server::start(database, memory / 16)?;
+    let server = Server::start(database, memory, rlimit::increase_nofile_limit(u64::MAX)? as usize)?;
     for host in &arguments.bind_ip {
         let (host, port) = (host.trim(), arguments.port);
         let listener = TcpListener::bind((host, port))

@@ -91,7 +91,11 @@ pub fn keep(candidates: &mut [Candidate], plan: &Plan, direction: Direction, cou
         let times = candidate.times(plan);
         place(times.min).min(place(times.max))
     };
-    let compares_segments = count == 1 && candidates.len() > 1;
+    // With too many series to remember, each segment gives its own first row of each.
+    const BYTES_PER_SERIES: usize = 200;
+    let series: usize = candidates.iter().map(|candidate| candidate.segment.info().series).max().unwrap_or(0);
+    let max_firsts = plan.context.share_bytes() / BYTES_PER_SERIES;
+    let compares_segments = count == 1 && candidates.len() > 1 && series <= max_firsts;
     let mut order: Vec<usize> = (0..candidates.len()).collect();
     order.sort_by_key(|&index| first_place(&candidates[index]));
 
@@ -118,7 +122,9 @@ pub fn keep(candidates: &mut [Candidate], plan: &Plan, direction: Direction, cou
                     Some((_, segment, span)) => kept[segment][span].rows = 0..0,
                     None => {}
                 }
-                firsts.insert(hash, (own, index, kept[index].len()));
+                if rival.is_some() || firsts.len() < max_firsts {
+                    firsts.insert(hash, (own, index, kept[index].len()));
+                }
             }
             kept[index].push(Span { series, rows });
         }

@@ -16,6 +16,7 @@ const MIN_PARALLEL_ROWS: usize = 100_000;
 const PIECE_OVERHEAD_ROWS: usize = 1500;
 /// The pieces per core that a stream reads ahead at most.
 const READ_AHEAD_PIECES: usize = 16;
+const READ_AHEAD_BYTES: usize = 16 << 20;
 
 /// The state of a stage that reads all its input before it gives anything.
 pub trait Sink: Send {
@@ -37,6 +38,8 @@ pub struct Input {
     steps: Steps,
     read_ahead: VecDeque<Result<Vector>>,
     streamed_cost: usize,
+    /// The size of the largest batch so far, which bounds how many are read ahead.
+    largest_bytes: usize,
     is_ended: bool,
 }
 
@@ -66,7 +69,14 @@ fn cost(piece: &dyn Piece) -> usize {
 impl Input {
     fn new(upstream: Upstream, context: &Arc<Context>) -> Input {
         let steps = Steps { transforms: Vec::new(), context: context.clone() };
-        Input { upstream, steps, read_ahead: VecDeque::new(), streamed_cost: 0, is_ended: false }
+        Input {
+            upstream,
+            steps,
+            read_ahead: VecDeque::new(),
+            streamed_cost: 0,
+            largest_bytes: 1,
+            is_ended: false,
+        }
     }
 
     pub fn from_scan(scan: Box<dyn Scan>, context: &Arc<Context>) -> Input {
@@ -143,8 +153,10 @@ impl Input {
             }
         };
         let wanted_cost = if self.streamed_cost < MIN_PARALLEL_ROWS { 1 } else { self.streamed_cost };
+        let room_bytes = (self.steps.context.share_bytes() / 8).min(READ_AHEAD_BYTES);
+        let max_pieces = (room_bytes / self.largest_bytes).clamp(1, READ_AHEAD_PIECES * *CORES);
         let (mut pieces, mut wave_cost) = (Vec::new(), 0);
-        while wave_cost < wanted_cost && pieces.len() < READ_AHEAD_PIECES * *CORES && !self.is_ended {
+        while wave_cost < wanted_cost && pieces.len() < max_pieces && !self.is_ended {
             match scan.next_piece()? {
                 Some(piece) => {
                     wave_cost += cost(&*piece);
@@ -155,6 +167,8 @@ impl Input {
         }
         self.streamed_cost += wave_cost;
         self.read_ahead.extend(parallel::map(pieces, |piece| self.steps.read(&*piece)));
+        self.largest_bytes =
+            self.read_ahead.iter().flatten().map(Vector::size_bytes).fold(self.largest_bytes, usize::max);
         Ok(())
     }
 }

@@ -30,8 +30,9 @@ impl Chunks {
     }
 
     pub fn push(&mut self, piece: Vector) {
-        // A piece can be a slice that keeps a whole page alive. Joining copies it out.
+        // A piece of a few rows is mostly overhead, so pieces are joined as they add up.
         const MAX_RECENT: usize = 64;
+        let piece = piece.detached();
         self.len += piece.len();
         self.size_bytes += piece.size_bytes();
         self.recent.push(piece);

@@ -21,6 +21,8 @@ const MAX_KEYS: usize = 32;
 /// What ordering rows takes for each of them, beside the rows themselves.
 const SORT_BYTES_PER_ROW: usize = 32;
 
+const LARGE_ROW_BYTES: usize = 256;
+
 #[derive(Clone)]
 pub struct SortKeys {
     pub paths: Arc<[(Path, Direction)]>,
@@ -113,6 +115,10 @@ impl Sorter {
     }
 
     fn hold(&mut self, documents: Vector) {
+        // A few rows cut from a page would keep all of it alive, uncounted. Numbers' pages are small.
+        let is_cut = documents.len() < BATCH_ROWS / 8
+            && documents.size_bytes() > documents.len() * LARGE_ROW_BYTES + (4 << 10);
+        let documents = if is_cut { documents.detached() } else { documents };
         self.rows += documents.len();
         // Joining the batches copies them.
         self.size_bytes += 2 * documents.size_bytes() + documents.len() * SORT_BYTES_PER_ROW;

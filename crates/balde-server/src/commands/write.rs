@@ -23,7 +23,13 @@ pub fn insert(command: &mut Command) -> Result<Document> {
 
     let attempt =
         command.session.zip(command.txn_number).map(|(session, number)| Attempt { session, number });
-    let insert = Insert { documents, ordered, durable: command.is_durable, attempt };
+    let insert = Insert {
+        documents,
+        ordered,
+        durable: command.is_durable,
+        attempt,
+        deadline: command.time_limit.map(|limit| command.started + limit),
+    };
     command.database().insert(&name, &insert).map(describe)
 }
 

@@ -131,6 +131,8 @@ pub struct Segment {
     /// Names the segment in the cache.
     id: u64,
     was_read: AtomicBool,
+    /// Set once compaction has found its fields too unlike its neighbour's to merge the two.
+    pub(crate) stands_alone: AtomicBool,
     cached: Mutex<Cached>,
 }
 
@@ -146,7 +148,15 @@ impl Segment {
     fn new(info: SegmentInfo, backing: Backing, cache: Arc<Cache>) -> Segment {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
-        Segment { info, backing, cache, id, was_read: false.into(), cached: Mutex::default() }
+        Segment {
+            info,
+            backing,
+            cache,
+            id,
+            was_read: false.into(),
+            stands_alone: false.into(),
+            cached: Mutex::default(),
+        }
     }
 
     pub(crate) fn in_memory(pages: Pages, cache: Arc<Cache>) -> Segment {

@@ -17,6 +17,7 @@ mod docs;
 mod encoded;
 mod field_order;
 mod ints;
+mod memory;
 mod pack;
 mod raw;
 mod select;
@@ -207,26 +208,6 @@ impl Vector {
             Vector::Const(value, len) => Bitmap::filled(*len, test(value)),
             _ => Bitmap::from_slice(&flat.to_values(), test),
         })
-    }
-
-    /// Roughly the memory that the vector holds. A slice counts only its own rows.
-    pub fn size_bytes(&self) -> usize {
-        const ALLOCATION_OVERHEAD: usize = 64;
-        size_of::<Vector>()
-            + ALLOCATION_OVERHEAD
-            + match self {
-                Vector::Const(value, _) => value.size_bytes(),
-                Vector::Ints(ints) => ints.lanes.size_bytes(),
-                Vector::Doubles(doubles) => size_of_val(&doubles[..]),
-                Vector::Raw(raw) => raw.size_bytes(),
-                Vector::Docs(docs) => docs.size_bytes(),
-                Vector::Values(values) => values.iter().map(Value::size_bytes).sum(),
-                Vector::Runs(runs) => size_of_val(&runs.ends[..]) + runs.values.size_bytes(),
-                Vector::Dict(dict) => dict.codes.size_bytes() + dict.entries.size_bytes(),
-                Vector::Union(union) => {
-                    union.parts().iter().map(|part| part.rows.len() / 5 + part.values.size_bytes()).sum()
-                }
-            }
     }
 }
 

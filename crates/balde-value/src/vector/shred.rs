@@ -21,6 +21,9 @@ use crate::{Fields, Type, Value};
 /// The most fields, at all levels together, that get a column.
 pub const MAX_COLUMNS: usize = 1024;
 
+/// If rows have fewer than one in this many of the fields, the gaps outweigh the values.
+const MAX_SPARSENESS: usize = 64;
+
 /// Documents nested deeper than this stay raw.
 const MAX_COLUMN_DEPTH: usize = 8;
 
@@ -345,6 +348,10 @@ fn shred_level<'a>(
             level.forget_fields_after(leaves, fields);
             raw_rows.set(row);
         }
+    }
+    let values: usize = level.leaves.iter().map(|leaf| leaf.count).sum();
+    if level.names.len() > MAX_SPARSENESS && level.names.len() * len > values * MAX_SPARSENESS {
+        raw_rows = Bitmap::filled(len, true);
     }
     let (mut order, mut orders) = (None, None);
     if !raw_rows.any() {

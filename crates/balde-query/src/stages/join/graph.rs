@@ -1,6 +1,6 @@
 //! `$graphLookup`: a breadth-first search, with one lookup of all new values at each depth.
 
-use balde_value::{Path, Value, Vector};
+use balde_value::{Document, Path, Value, Vector, doc};
 use hashbrown::HashSet;
 
 use super::foreign::Foreign;
@@ -53,7 +53,10 @@ impl Parser {
         );
 
         let mut foreign = Foreign::open(self, Some(&from))?;
-        let restriction = foreign.parser.filter(&restriction.as_document().cloned().unwrap_or_default())?;
+        // Null connects to null, but not to a missing field.
+        let connectable = Document::from_iter([(to_field.to_string().into(), doc! {"$exists": true}.into())]);
+        let restrictions = [restriction.as_document().cloned().unwrap_or_default(), connectable];
+        let restriction = foreign.parser.filter(&doc! {"$and": Value::from_iter(restrictions)})?;
         let finder = Graph { foreign, from_field, to_field, max_depth, depth_field, restriction };
         Ok(Stage::operator(Join { finder, keys: vec![self.expression(&start)?], target }))
     }
@@ -75,8 +78,7 @@ impl Finder for Graph {
     /// All searches go down together, so that they share each scan of the other collection.
     fn find(&self, keys: &[Vec<Value>]) -> Result<Vec<Value>> {
         let start = |key: &Vec<Value>| {
-            let frontier =
-                key[0].as_array().map_or_else(|| vec![key[0].clone().or_null()], <[Value]>::to_vec);
+            let frontier = key[0].as_array().unwrap_or(&key[..usize::from(!key[0].is_missing())]).to_vec();
             Search { frontier, ..Search::default() }
         };
         let (mut searches, context, mut bytes): (Vec<Search>, _, usize) =
