@@ -5,6 +5,7 @@ use balde_value::{Value, Vector};
 
 use super::Function;
 use super::budget::Budget;
+use crate::exec::BATCH_BYTES;
 use crate::{Context, Result};
 
 /// How many rows of the general path may pass between two checks for an interruption.
@@ -52,6 +53,10 @@ pub fn apply(function: &dyn Function, arguments: &[Vector], len: usize, context:
         return Ok(Vector::runs(ends.into(), per_run));
     }
     if varying.iter().any(|argument| matches!(argument, Vector::Runs(_) | Vector::Dict(_))) {
+        // Flattening copies bytes into every row, and the general path shares them.
+        if varying.iter().any(|argument| argument.expanded_bytes() > 4 * BATCH_BYTES) {
+            return apply_to_each_row(function, arguments, len, context);
+        }
         return apply_to(len, &Vector::flatten);
     }
     if let Some((whole, union)) = varying.iter().find_map(|&argument| match argument {
