@@ -85,7 +85,7 @@ pub trait Accumulator: Send {
 
 impl Parser {
     /// An accumulator, and the expression that gives its values.
-    pub(super) fn accumulator(&mut self, name: &str, argument: &Value) -> Result<(Arc<dyn Aggregate>, Expr)> {
+    pub(crate) fn accumulator(&mut self, name: &str, argument: &Value) -> Result<(Arc<dyn Aggregate>, Expr)> {
         ensure!(
             argument.as_array().is_none(),
             40237,

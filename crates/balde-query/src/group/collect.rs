@@ -14,7 +14,7 @@ use crate::expr::{Expr, Scope};
 use crate::{Code, Collator, Result, fail};
 
 /// The items of an argument that must be an array, or be missing.
-fn items_of<'a>(name: &str, value: &'a Value) -> Result<&'a [Value]> {
+pub fn items_of<'a>(name: &str, value: &'a Value) -> Result<&'a [Value]> {
     match value {
         Value::Array(items) => Ok(items),
         Value::Missing => Ok(&[]),

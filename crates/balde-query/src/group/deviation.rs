@@ -10,7 +10,7 @@ use crate::expr::{Expr, Scope};
 /// Some numbers' count, their mean, and the sum of their squared distances from it.
 #[derive(Clone, Copy, Default)]
 pub struct Moments {
-    count: f64,
+    pub count: f64,
     mean: f64,
     squares: f64,
 }
@@ -27,6 +27,12 @@ fn sum_of(numbers: &[f64], term: impl Fn(f64) -> f64) -> f64 {
 }
 
 impl Moments {
+    /// Of one number. One that is not finite has no distance from itself.
+    #[inline]
+    pub fn of(number: f64) -> Moments {
+        Moments { count: 1.0, mean: number, squares: if number.is_finite() { 0.0 } else { f64::NAN } }
+    }
+
     /// Welford's method.
     #[inline]
     pub fn add(&mut self, number: f64) {
@@ -54,6 +60,7 @@ impl Moments {
         })
     }
 
+    #[inline]
     pub fn merge(&mut self, other: Moments) {
         if self.count == 0.0 {
             *self = other;
@@ -74,6 +81,7 @@ pub enum Deviation {
 
 impl Deviation {
     /// Null if there are too few numbers.
+    #[inline]
     pub fn of(self, moments: Moments) -> Value {
         let count = moments.count - if let Deviation::Sample = self { 1.0 } else { 0.0 };
         if count > 0.0 { (moments.squares / count).sqrt().into() } else { Value::Null }

@@ -27,6 +27,17 @@ pub struct Groups {
 }
 
 impl Groups {
+    /// Groups that follow one another and end at `ends`. The first may have begun earlier.
+    pub fn consecutive(ends: &[u32], has_begun: bool) -> Groups {
+        let new_rows = Runs::ranges(ends).skip(has_begun.into()).map(|rows| rows.start as u32).collect();
+        Groups {
+            count: ends.len(),
+            new_rows,
+            ids: (0..ends.len() as u32).collect(),
+            ends: Some(ends.to_vec().into()),
+        }
+    }
+
     /// Each run's group and rows, if the rows come in runs that are worth a loop each.
     pub fn runs(&self) -> Option<impl Iterator<Item = (usize, Range<usize>)>> {
         self.ends.as_ref().map(|ends| self.ids.iter().map(|&id| id as usize).zip(Runs::ranges(ends)))

@@ -22,11 +22,13 @@ use std::sync::Arc;
 use balde_value::vector::Docs;
 use balde_value::{Fields, Path, Str, Value, Vector};
 
-use self::accumulator::Aggregate;
-pub use self::accumulator::OrderUse;
+pub use self::accumulator::{Accumulator, Aggregate, OrderUse};
+pub use self::collect::items_of;
 pub use self::deviation::{Deviation, Moments};
 pub use self::extreme::Extreme;
 pub use self::fold::parse_n;
+pub use self::keys::Groups;
+pub use self::percentile::Percentiles;
 pub use self::rank::Ranking;
 use self::state::State;
 use crate::exec::{self, Input, Stream};

@@ -46,7 +46,8 @@ fn push_filter(stages: &mut Vec<Stage>, filter: Filter) {
         let mut staying = Vec::new();
         for conjunct in std::mem::take(&mut moving) {
             // One that reads no field has no path by which a stage could hold it back.
-            match conjunct.renamed(&origin).filter(|_| !conjunct.fields().is_empty()) {
+            let is_admitted = !matches!(&stage, Stage::Operator(operator) if !operator.admits(&conjunct));
+            match conjunct.renamed(&origin).filter(|_| is_admitted && !conjunct.fields().is_empty()) {
                 Some(renamed) => moving.push(renamed),
                 None => staying.push(conjunct),
             }

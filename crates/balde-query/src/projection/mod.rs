@@ -86,6 +86,11 @@ impl Projection {
         )
     }
 
+    /// Sets the computed fields to `values`, in place of what their expressions would give.
+    pub fn set_computed(&self, documents: &Vector, values: &[Vector]) -> Vector {
+        compute_in_vector(&self.root, documents, values)
+    }
+
     fn new(mode: Mode, leaves: Vec<(Path, Leaf)>) -> Result<Projection> {
         const MAX_FIELDS: usize = 10_000;
         ensure!(

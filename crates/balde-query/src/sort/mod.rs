@@ -10,6 +10,7 @@ use std::sync::Arc;
 use balde_value::{Document, Fields, Path, Value, Vector};
 
 use self::merge::SortedRuns;
+pub use self::order::codes;
 use crate::context::Reservation;
 use crate::exec::{self, BATCH_ROWS, Input, Sink, Stream};
 use crate::expr::Comparison;

@@ -2,7 +2,7 @@
 //! sort itself compares machine words.
 
 use balde_value::key::double_code;
-use balde_value::vector::Ints;
+use balde_value::vector::{Docs, Ints};
 use balde_value::{Type, Value, Vector};
 
 use super::SortKeys;
@@ -46,8 +46,14 @@ fn ranks<T: Ord>(items: &[T]) -> Vec<u64> {
     ranks
 }
 
+/// Whether all have the same fields in the same order, and so compare by their values alone.
+fn has_one_shape(docs: &Docs) -> bool {
+    let has_gap = |values: &Vector| values.has_type(&|ty| ty == Type::Missing).any();
+    docs.orders().is_none() && !docs.fields().iter().any(|(_, values)| has_gap(values))
+}
+
 /// A number for each row that orders as its value does. `values` must not be empty.
-fn codes(values: &Vector) -> Vec<u64> {
+pub fn codes(values: &Vector) -> Vec<u64> {
     match values {
         Vector::Const(_, len) => vec![0; *len],
         Vector::Ints(ints) => ints.map(|int| int.abs_diff(ints.base)),
@@ -56,6 +62,11 @@ fn codes(values: &Vector) -> Vec<u64> {
         Vector::Dict(dict) => dict.codes.gather(&codes(&dict.entries)),
         Vector::Raw(raw) if matches!(raw.ty(), Type::String | Type::ObjectId) => {
             ranks(&raw.iter().collect::<Vec<_>>())
+        }
+        Vector::Docs(docs) if has_one_shape(docs) => {
+            let fields = docs.fields().iter().map(|(_, values)| codes(values));
+            let pair = |major: Vec<u64>, minor| ranks(&major.into_iter().zip(minor).collect::<Vec<_>>());
+            fields.reduce(pair).unwrap_or_else(|| vec![0; docs.len()])
         }
         _ => number_codes(values).unwrap_or_else(|| ranks(&values.to_values())),
     }

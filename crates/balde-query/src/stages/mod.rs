@@ -85,6 +85,11 @@ pub trait Operator: Send + Sync {
         false
     }
 
+    /// Whether `filter` may run before this stage, if all its paths allow it.
+    fn admits(&self, _filter: &Filter) -> bool {
+        true
+    }
+
     /// For a stage that adds rows of its own: the stage, with only `wanted` read of those.
     fn narrowed_to(&self, _wanted: &Fields) -> Option<Arc<dyn Operator>> {
         None
