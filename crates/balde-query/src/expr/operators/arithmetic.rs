@@ -117,6 +117,12 @@ fn milliseconds(value: &Value) -> Option<i64> {
 }
 
 impl<O: Operation> Arithmetic<O> {
+    /// Whether even the integers before the first double are multiplied as doubles, which shows in
+    /// the sign of a zero.
+    fn is_product_of_doubles(types: impl ExactSizeIterator<Item = Type>) -> bool {
+        O::IDENTITY == Some(1) && types.len() > 2 && types.reduce(wider) == Some(Type::Double)
+    }
+
     fn pair(a: &Value, b: &Value) -> Result<Value> {
         let (name, types) = (O::NAME, (a.ty(), b.ty()));
         let Some(numbers) = promote(a, b) else {
@@ -174,7 +180,8 @@ impl<O: Operation> Function for Arithmetic<O> {
             let has_null = arguments.iter().any(Value::is_nullish);
             return if has_null { Ok(Value::Null) } else { Self::pair(&arguments[0], &arguments[1]) };
         };
-        let mut result = Value::Int32(identity);
+        let in_doubles = Self::is_product_of_doubles(arguments.iter().map(Value::ty));
+        let mut result = if in_doubles { Value::Double(1.0) } else { Value::Int32(identity) };
         for argument in arguments {
             if argument.is_nullish() {
                 return Ok(Value::Null);
@@ -192,6 +199,11 @@ impl<O: Operation> Function for Arithmetic<O> {
 
     fn kernel(&self, arguments: &[Vector]) -> Option<Vector> {
         let [first, second, rest @ ..] = arguments else { return None };
+        let types = arguments.iter().map(|argument| argument.uniform_type().unwrap_or(Type::Missing));
+        let first = match Self::is_product_of_doubles(types) && first.uniform_type() != Some(Type::Double) {
+            true => &Self::pair_kernel(&Vector::Const(Value::Double(1.0), first.len()), first)?,
+            false => first,
+        };
         let result = rest
             .iter()
             .try_fold(Self::pair_kernel(first, second)?, |result, next| Self::pair_kernel(&result, next))?;

@@ -18,9 +18,11 @@ pub fn parse_number(text: &str, ty: Type) -> Option<Value> {
     match ty {
         Type::Int32 => text.parse::<i32>().ok().map(Value::from),
         Type::Int64 => text.parse::<i64>().ok().map(Value::from),
-        Type::Double => {
-            text.parse::<f64>().ok().filter(|&double| is_in_range(!double.is_normal())).map(Value::from)
-        }
+        Type::Double => text
+            .parse::<f64>()
+            .ok()
+            .filter(|&double| is_in_range(double == 0.0 || double.is_infinite()))
+            .map(Value::from),
         Type::Decimal => Decimal::parse(text)
             .filter(|decimal| is_in_range(decimal.parts().is_none_or(|(coefficient, _)| coefficient == 0)))
             .map(Value::from),
