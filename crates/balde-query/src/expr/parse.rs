@@ -84,6 +84,14 @@ impl Parser {
         Ok(arguments)
     }
 
+    /// Any number of arguments, with the constants last. MongoDB puts them there, which shows in
+    /// which of two equal values is kept, and in whether a null comes before a mistake.
+    pub(crate) fn commuting_arguments(&mut self, name: &str, argument: &Value) -> Result<Vec<Expr>> {
+        let mut arguments = self.arguments(name, argument, 0..=usize::MAX)?;
+        arguments.sort_by_key(|argument| argument.as_const().is_some());
+        Ok(arguments)
+    }
+
     /// Like [`Parser::arguments`], for an operator that only compares them.
     pub(crate) fn compared_arguments(
         &mut self,

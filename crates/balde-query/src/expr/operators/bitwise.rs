@@ -3,7 +3,7 @@
 use balde_value::vector::Ints;
 use balde_value::{Type, Value, Vector};
 
-use super::{ANY_COUNT, Family, kernels};
+use super::{Family, kernels};
 use crate::expr::{Expr, Function};
 use crate::numbers::wider;
 use crate::{Code, Parser, Result, ensure};
@@ -33,7 +33,7 @@ fn parse(
 ) -> Result<Expr> {
     Ok(Expr::call(
         Bitwise { name: name.into(), initial, combine },
-        parser.arguments(name, argument, ANY_COUNT)?,
+        parser.commuting_arguments(name, argument)?,
     ))
 }
 

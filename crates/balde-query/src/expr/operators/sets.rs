@@ -6,9 +6,9 @@ use balde_value::vector::Bitmap;
 use balde_value::{Value, Vector};
 use hashbrown::HashSet;
 
+use super::Family;
 use super::arguments::{Arguments, Operator};
 use super::compare::Comparison;
-use super::{ANY_COUNT, Family};
 use crate::expr::budget::ensure_items;
 use crate::expr::{Expr, Function};
 use crate::{Collator, Parser, Result};
@@ -16,10 +16,10 @@ use crate::{Collator, Parser, Result};
 pub const OPERATORS: Family = &[
     ("$in", parse_in),
     ("$setUnion", |p, name, a| {
-        Ok(collated(p, name, 17043, union).stopping_at_null().on(p.arguments(name, a, ANY_COUNT)?))
+        Ok(collated(p, name, 17043, union).stopping_at_null().on(p.commuting_arguments(name, a)?))
     }),
     ("$setIntersection", |p, name, a| {
-        Ok(collated(p, name, 17047, intersection).stopping_at_null().on(p.arguments(name, a, ANY_COUNT)?))
+        Ok(collated(p, name, 17047, intersection).stopping_at_null().on(p.commuting_arguments(name, a)?))
     }),
     ("$setDifference", |p, name, a| {
         Ok(collated(p, name, 17048, difference).on(p.arguments(name, a, 2..=2)?))
