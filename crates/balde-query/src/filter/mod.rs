@@ -9,8 +9,8 @@ mod schema;
 mod single;
 mod trial;
 
-use balde_value::vector::Bitmap;
-use balde_value::{Path, Vector};
+use balde_value::vector::{Bitmap, Selection};
+use balde_value::{Fields, Path, Vector};
 
 pub use self::analysis::Verdict;
 pub(crate) use self::parse::filter_path;
@@ -65,6 +65,7 @@ impl Filter {
         if !rows.any() {
             return Ok(rows);
         }
+        context.check()?;
         match self {
             Filter::And(conjuncts) => {
                 return conjuncts
@@ -79,14 +80,13 @@ impl Filter {
                 rows &= &!left;
             }
             Filter::Not(inner) => rows &= &!inner.select_among(rows.clone(), documents, context)?,
+            Filter::Path(path, predicate) if predicate.is_costly() && rows.count() < rows.len() / 2 => {
+                let left =
+                    documents.select_fields(&Selection::Indices(&rows.to_indices()), &Fields::of(path));
+                rows = rows.deposit(&self.select(&left, context)?);
+            }
             Filter::Path(path, predicate) => {
-                rows &= &Trial::run(context, |trial| match predicate {
-                    // These cost more a row than picking out the rows that are left.
-                    Predicate::Schema(_) | Predicate::Geo(_) if !rows.all() => {
-                        rows.deposit(&path::rows_at(&documents.filter(&rows), path, predicate, trial))
-                    }
-                    _ => path::rows_at(documents, path, predicate, trial),
-                })?;
+                rows &= &Trial::run(context, |trial| path::rows_at(documents, path, predicate, trial))?;
             }
             Filter::Expr(Condition(expr)) => {
                 rows = rows.deposit(&expr.evaluate(&Scope::new(documents, context).filter(&rows))?.truthy());

@@ -199,7 +199,7 @@ impl Parser {
     fn operators(&mut self, path: &Path, operators: &Document) -> Result<Filter> {
         ensure!(
             !geo::is_near(operators),
-            5626500,
+            BAD,
             "$near and $nearSphere sort, so they can stand only at the top of a query's filter; a pipeline has $geoNear"
         );
         let conjuncts = operators.iter().map(|(name, operand)| match name.as_str() {

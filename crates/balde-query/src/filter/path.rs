@@ -38,14 +38,15 @@ fn search(
         }
         (_, []) => test(value),
         (Value::Array(items), [name, rest @ ..]) => {
-            let in_each = Hit::among(items, |item| {
-                item.ty() == Type::Document && search(item, path, opens_arrays, test).is_some()
-            });
-            in_each.or_else(|| {
-                let index = position(name)?;
-                match items.get(index)? {
-                    item if rest.is_empty() => test(item).and(Some(Hit(Some(index)))),
-                    item @ (Value::Document(_) | Value::Array(_)) => search(item, rest, opens_arrays, test),
+            let picked = position(name);
+            items.iter().enumerate().find_map(|(index, item)| {
+                if item.ty() == Type::Document && search(item, path, opens_arrays, test).is_some() {
+                    return Some(Hit(Some(index)));
+                }
+                match item {
+                    _ if picked != Some(index) => None,
+                    _ if rest.is_empty() => test(item),
+                    Value::Document(_) | Value::Array(_) => search(item, rest, opens_arrays, test),
                     _ => None,
                 }
             })
@@ -58,6 +59,11 @@ fn search(
 /// an array, those are its items and the array itself.
 pub fn any_at(value: &Value, path: &[Str], test: &mut impl FnMut(&Value) -> bool) -> bool {
     search(value, path, true, &mut |found| Hit::when(test(found))).is_some()
+}
+
+/// Like [`any_at`], but an array at the end of the path is only tested as a whole.
+pub(super) fn any_whole_at(value: &Value, path: &[Str], mut test: impl FnMut(&Value) -> bool) -> bool {
+    search(value, path, false, &mut |found| Hit::when(test(found))).is_some()
 }
 
 pub(super) fn hit_at(value: &Value, path: &[Str], predicate: &Predicate, trial: &Trial) -> Option<Hit> {

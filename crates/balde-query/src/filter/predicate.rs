@@ -94,6 +94,14 @@ impl Predicate {
         !matches!(self, Predicate::Size(_) | Predicate::ElemMatch(_) | Predicate::Schema(_))
     }
 
+    /// Whether testing a row costs more than picking it out from among those that already failed.
+    pub(super) fn is_costly(&self) -> bool {
+        matches!(
+            self,
+            Predicate::Regex(_) | Predicate::ElemMatch(_) | Predicate::Schema(_) | Predicate::Geo(_)
+        )
+    }
+
     /// False if no value of this type passes.
     fn admits(&self, ty: Type) -> bool {
         match self {

@@ -34,14 +34,15 @@ enum Origin {
 
 impl Origin {
     fn parse(location: &Value, is_spherical: bool) -> Result<Origin> {
-        let pair = as_pair(location);
-        let pair =
-            pair.ok_or_else(|| error!(BAD, "{location} is not a valid GeoJSON point or pair of numbers"))?;
-        Ok(match (is_legacy(location), is_spherical) {
-            (true, false) => Origin::Plane(pair),
-            (true, true) => Origin::Radians(position(location)?),
-            (false, _) => Origin::Meters(Shape::parse(location)?.points[0]),
-        })
+        if !is_legacy(location) {
+            // MongoDB lets the type be left out here.
+            let is_point = matches!(location.field("type").as_str(), None | Some("Point"));
+            ensure!(is_point, BAD, "distances are measured from a Point, not a {}", location.field("type"));
+            return position(location.field("coordinates")).map(Origin::Meters);
+        }
+        let pair = Pair::leading(location)
+            .ok_or_else(|| error!(BAD, "{location} is not a pair of finite numbers"))?;
+        if is_spherical { position(location).map(Origin::Radians) } else { Ok(Origin::Plane(pair)) }
     }
 
     fn distance(self, location: &Value) -> Option<f64> {
@@ -76,6 +77,12 @@ fn distance_limit(name: &str, value: &Value) -> Result<Option<f64>> {
     }
 }
 
+/// A third number after a legacy pair is the greatest distance.
+fn third_number(location: &Value) -> Result<Option<f64>> {
+    let third = members(location).nth(2).filter(|_| is_legacy(location));
+    distance_limit("the third number of a point", third.unwrap_or(&Value::Missing))
+}
+
 pub(crate) fn is_near(operators: &Document) -> bool {
     OPERATORS.iter().any(|name| operators.contains(name))
 }
@@ -95,15 +102,14 @@ impl Search {
             }
             None => (operand.clone(), outer),
         };
-        let origin = match Origin::parse(&location, name == "$nearSphere" || location != operand)? {
-            Origin::Radians(point) if location != operand => Origin::Meters(point),
-            origin => origin,
-        };
+        ensure!(
+            location == operand || !is_legacy(&location),
+            BAD,
+            "the $geometry of {name} must be a GeoJSON point"
+        );
+        let origin = Origin::parse(&location, name == "$nearSphere")?;
         let mut limit = |name| distance_limit(name, &limits.take(name));
-        let (least, mut most) = (limit("$minDistance")?, limit("$maxDistance")?);
-        if let Some(third) = members(&operand).nth(2).filter(|_| is_legacy(&operand)) {
-            most = most.or(distance_limit(name, third)?);
-        }
+        let (least, most) = (limit("$minDistance")?, limit("$maxDistance")?.or(third_number(&location)?));
         limits.finish_with(BAD).map(|()| Search { path, origin, least, most })
     }
 
@@ -152,7 +158,7 @@ fn take_searches(filter: &Document, searches: &mut Vec<Search>) -> Result<Docume
             Value::Document(operators) if !name.starts_with('$') && is_near(operators) => {
                 searches.push(Search::parse(filter_path(name)?, operators)?)
             }
-            Value::Array(conjuncts) if name == "$and" => {
+            Value::Array(conjuncts) if name == "$and" || name == "$or" && conjuncts.len() == 1 => {
                 let without = conjuncts.iter().map(|conjunct| match conjunct {
                     Value::Document(conjunct) => take_searches(conjunct, searches).map(Value::from),
                     other => Ok(other.clone()),
@@ -229,7 +235,7 @@ impl Parser {
             value if value.is_number() || value.is_missing() => distance_limit(name, &value),
             other => fail!(Code::TYPE_MISMATCH, "'{name}' of $geoNear must be a number, not {}", other.ty()),
         };
-        let (least, most) = (number("minDistance")?, number("maxDistance")?);
+        let (least, most) = (number("minDistance")?, number("maxDistance")?.or(third_number(&location)?));
         let multiplier = number("distanceMultiplier")?.unwrap_or(1.0);
         let filter = self.filter(&options.document("query")?.unwrap_or_default())?;
         let (distance_field, location_field) =

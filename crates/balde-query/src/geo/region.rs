@@ -5,7 +5,7 @@ use std::f64::consts::{FRAC_PI_2, PI};
 use balde_value::Value;
 
 use super::plane::{Pair, members};
-use super::shape::{Shape, as_pair, position};
+use super::shape::{Shape, as_pair, is_legacy, position};
 use super::sphere::{Edge, Place, Point, Polygon, TOLERANCE};
 use crate::filter::Trial;
 use crate::{Code, Context, Result, ensure, error, fail};
@@ -33,6 +33,9 @@ fn radius(value: &Value) -> Result<f64> {
 }
 
 fn geometry(specification: &Value, context: &Context) -> Result<Shape> {
+    if is_legacy(specification) {
+        pair(specification)?;
+    }
     let shape = Shape::parse(specification)?;
     for polygon in &shape.polygons {
         ensure!(
@@ -96,7 +99,10 @@ impl Region {
 
     pub(crate) fn test(&self, location: &Value, trial: &Trial) -> bool {
         let on_plane = |test: &dyn Fn(Pair) -> bool| as_pair(location).is_some_and(test);
-        let on_sphere = |test: &dyn Fn(&Shape) -> bool| Shape::stored(location).as_ref().is_some_and(test);
+        let on_sphere = |test: &dyn Fn(&Shape) -> bool| {
+            let is_valid = |shape: &Shape| shape.polygons.iter().all(|polygon| is_valid(polygon, trial));
+            Shape::stored(location).is_some_and(|shape| test(&shape) && is_valid(&shape))
+        };
         match &self.0 {
             Kind::Box(a, b) => on_plane(&|point| point.is_in_box(*a, *b)),
             Kind::Circle(center, radius) => on_plane(&|point| point.distance(*center) <= *radius),

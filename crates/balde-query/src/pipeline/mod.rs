@@ -99,7 +99,7 @@ impl Parser {
         ensure!(!key.contains('\0'), 31032, "the key of distinct cannot hold a NUL");
         let found = self.find_stages(&Find { filter: filter.clone(), ..Find::default() })?;
         let distinct = vec![
-            Stage::transform(DistinctValues(crate::parser::parse_path(key)?)),
+            Stage::transform(DistinctValues(crate::filter::filter_path(key)?)),
             Stage::Group(Group::new(Expr::Field(Path::parse("_id")), Vec::new(), &self.collator)),
         ];
         Ok(Pipeline::new([found, distinct].concat()))

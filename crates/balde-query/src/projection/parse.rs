@@ -73,6 +73,8 @@ impl Parser {
     fn requests(&mut self, prefix: &Path, specification: &Document, dialect: Dialect) -> Result<Requests> {
         let mut requests = Vec::new();
         for (name, value) in specification.iter() {
+            let is_allowed = dialect != Dialect::AddFields || prefix.is_empty() || !name.contains('.');
+            ensure!(is_allowed, 40183, "the name '{name}' inside '{prefix}' cannot hold a '.'");
             let positional = name.strip_suffix(".$").filter(|_| dialect == Dialect::Find);
             let path: Path =
                 prefix.iter().chain(parse_path(positional.unwrap_or(name))?.iter()).cloned().collect();

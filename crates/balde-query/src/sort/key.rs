@@ -2,6 +2,7 @@
 //!
 //! A missing value sorts as null. Where a path goes through an array the document has a key for
 //! each item, and sorts by the one that comes first. An empty array sorts before null.
+//! These are the keys that MongoDB would give the document in an index on the same paths.
 
 use std::cmp::Ordering;
 
@@ -9,7 +10,7 @@ use balde_value::{Str, Type, Value, Vector};
 
 use super::SortKeys;
 use crate::filter::position;
-use crate::{Code, Direction, Result, ensure};
+use crate::{Code, Direction, Result, ensure, fail};
 
 /// The values at `path`, unless there is an array on the way or at its end.
 fn without_arrays(documents: &Vector, path: &[Str]) -> Option<Vector> {
@@ -18,22 +19,54 @@ fn without_arrays(documents: &Vector, path: &[Str]) -> Option<Vector> {
     })
 }
 
-/// How far one key's path has been followed, and what is left of it.
-type Cursor<'a> = (&'a Value, &'a [Str]);
+/// The most items that are looked at for one document. Only paths with positions need more than it has.
+const MAX_VISITS: usize = 4_000_000;
 
-/// Follows a path until it ends or must choose among the items of an array.
-fn advance<'a>((mut value, mut path): Cursor<'a>) -> Cursor<'a> {
-    while let [name, rest @ ..] = path {
-        value = match value {
-            Value::Array(items) => match position(name).and_then(|index| items.get(index)) {
-                Some(item) => item,
-                None => break,
-            },
-            _ => value.field(name),
-        };
-        path = rest;
+/// How far one key's path has been followed.
+#[derive(Clone, Copy)]
+enum Cursor<'a> {
+    Settled(&'a Value),
+    /// At an array, with the rest of the path. If it was picked by position and the path ends
+    /// there, it is the key as a whole.
+    AtArray {
+        array: &'a Value,
+        rest: &'a [Str],
+        was_picked: bool,
+    },
+}
+
+impl<'a> Cursor<'a> {
+    /// Follows a path until it ends or meets an array.
+    fn follow(value: &'a Value, path: &'a [Str], was_picked: bool) -> Cursor<'a> {
+        match (value, path) {
+            (Value::Array(_), rest) => Cursor::AtArray { array: value, rest, was_picked },
+            (Value::Missing, _) => Cursor::Settled(&Value::Null),
+            (_, []) => Cursor::Settled(value),
+            (_, [name, rest @ ..]) => Cursor::follow(value.field(name), rest, false),
+        }
     }
-    (value, path)
+
+    /// Where the path leads from the array if it names a position that the array has.
+    fn picked(self) -> Option<Cursor<'a>> {
+        let Cursor::AtArray { array, rest: [name, rest @ ..], .. } = self else { return None };
+        Some(Cursor::follow(array.as_array()?.get(position(name)?)?, rest, true))
+    }
+
+    /// Goes on through one item of the array. `whole` replaces the item where the path ends.
+    fn through(self, item: &'a Value, whole: Option<&'a Value>) -> Result<Cursor<'a>> {
+        Ok(match self {
+            Cursor::Settled(_) => self,
+            Cursor::AtArray { rest: [], .. } => Cursor::Settled(whole.unwrap_or(item)),
+            Cursor::AtArray { rest: [name, rest @ ..], .. } => match (self.picked(), item.field(name)) {
+                (None, field) => Cursor::follow(field, rest, false),
+                (Some(picked), Value::Missing) => picked,
+                _ => fail!(
+                    16746,
+                    "'{name}' in a sort key is both a position in an array and a field of an item"
+                ),
+            },
+        })
+    }
 }
 
 impl SortKeys {
@@ -50,8 +83,8 @@ impl SortKeys {
         let all = balde_value::vector::Selection::Range(0..documents.len());
         let mut columns = vec![Vec::new(); self.paths.len()];
         for document in self.collator.keys(&documents.select_fields(&all, &needed)).to_values().iter() {
-            let key =
-                self.first_key(self.paths.iter().map(|(path, _)| Ok((document, &path[..]))).collect())?;
+            let cursors = self.paths.iter().map(|(path, _)| Cursor::follow(document, path, false));
+            let key = self.first_key(&cursors.collect::<Vec<_>>(), &mut 0)?;
             columns.iter_mut().zip(key).for_each(|(column, value)| column.push(value));
         }
         Ok(columns.into_iter().map(Vector::from_values).collect())
@@ -70,42 +103,40 @@ impl SortKeys {
             .unwrap_or(Ordering::Equal)
     }
 
-    /// Each of `parts` is a path still to follow, or a value that is settled.
-    fn first_key(&self, parts: Vec<std::result::Result<Cursor, Value>>) -> Result<Vec<Value>> {
-        let mut array: Option<&Value> = None;
-        let mut advanced = Vec::with_capacity(parts.len());
-        for part in parts {
-            advanced.push(match part.map(advance) {
-                Ok((value @ Value::Array(_), path)) => {
-                    let is_same = std::ptr::eq(*array.get_or_insert(value), value);
+    fn first_key(&self, cursors: &[Cursor], visits: &mut usize) -> Result<Vec<Value>> {
+        let (mut array, mut is_whole, mut key) = (None, false, Vec::new());
+        for cursor in cursors {
+            match *cursor {
+                Cursor::Settled(value) => key.push(value.clone()),
+                Cursor::AtArray { array: own, was_picked, .. } => {
+                    let is_same = std::ptr::eq(*array.get_or_insert(own), own);
                     ensure!(
                         is_same,
                         Code::BAD_VALUE,
                         "a sort cannot have keys in two different arrays of one document"
                     );
-                    Ok(path)
+                    is_whole |= was_picked;
                 }
-                Ok((value, _)) => Err(value.clone().or_null()),
-                Err(settled) => Err(settled),
-            });
-        }
-        let items = array.and_then(Value::as_array).unwrap_or_default();
-        let mut first: Option<Vec<Value>> = None;
-        for item in items {
-            let parts = advanced.iter().map(|part| match part {
-                Ok([]) => Err(item.clone()),
-                Ok(path) if item.ty() == Type::Document => Ok((item, *path)),
-                Ok(_) => Err(Value::Null),
-                Err(settled) => Err(settled.clone()),
-            });
-            let key = self.first_key(parts.collect())?;
-            if first.as_ref().is_none_or(|first| self.compare(&key, first).is_lt()) {
-                first = Some(key);
             }
         }
-        let of_empty = |path: &[Str]| if path.is_empty() { Value::Undefined } else { Value::Null };
-        Ok(first.unwrap_or_else(|| {
-            advanced.into_iter().map(|part| part.map_or_else(|settled| settled, of_empty)).collect()
-        }))
+        let Some(items) = array.and_then(Value::as_array) else { return Ok(key) };
+        let whole = array.filter(|_| is_whole && !items.is_empty());
+        let varies = |cursor: &Cursor| matches!(cursor, Cursor::AtArray { .. }) && cursor.picked().is_none();
+        let (varies, mut first) = (cursors.iter().any(varies), None::<Vec<Value>>);
+        for item in if items.is_empty() { &[Value::Undefined] } else { items } {
+            *visits += 1;
+            ensure!(
+                *visits <= MAX_VISITS,
+                Code::BAD_VALUE,
+                "a document has over {MAX_VISITS} keys to sort by"
+            );
+            let next = cursors.iter().map(|cursor| cursor.through(item, whole));
+            let next = next.collect::<Result<Vec<_>>>()?;
+            if first.is_none() || varies {
+                let key = self.first_key(&next, visits)?;
+                first = first.filter(|first| self.compare(first, &key).is_le()).or(Some(key));
+            }
+        }
+        Ok(first.unwrap_or_default())
     }
 }

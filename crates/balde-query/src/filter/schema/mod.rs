@@ -1,8 +1,7 @@
 //! `$jsonSchema`: draft 4 of JSON Schema, with `bsonType`.
 //!
-//! A rule about one type lets all other types pass. Unlike other filters a schema never looks
-//! into an array unasked, reads a dot in a name as a path only through documents, and ignores
-//! the collation.
+//! A rule about one type lets all other types pass. Unlike other filters a schema does not try
+//! the items of an array in its place, and ignores the collation. A name with dots is a path.
 
 mod parse;
 
@@ -10,11 +9,12 @@ use std::cmp::Ordering;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use balde_value::{Decimal, Document, Str, Type, Value};
+use balde_value::{Decimal, Document, Path, Str, Type, Value};
 use hashbrown::{HashMap, HashSet};
 
 use super::Trial;
 use super::operands::{Pattern, Types};
+use super::path::any_whole_at;
 
 pub struct Schema(Vec<Rule>);
 
@@ -37,22 +37,21 @@ enum Rule {
     /// Schemas for the first items, and one for all others.
     Items(Vec<Schema>, Schema),
     UniqueItems,
-    Required(Vec<Str>),
+    Required(Vec<Path>),
     Properties(Properties),
     /// What a document must pass if it has the field.
-    Dependency(Str, Schema),
+    Dependency(Path, Schema),
 }
 
 struct Properties {
-    named: HashMap<Str, Schema>,
+    named: HashMap<Str, (Path, Schema)>,
     by_pattern: Vec<(Arc<Pattern>, Schema)>,
     /// For the fields that neither of the above is about.
     additional: Schema,
 }
 
-/// The field that a name with dots stands for.
-fn lookup<'a>(document: &'a Value, name: &str) -> &'a Value {
-    name.split('.').fold(document, Value::field)
+fn has(document: &Value, path: &Path) -> bool {
+    any_whole_at(document, path, |found| !found.is_missing())
 }
 
 impl Schema {
@@ -90,18 +89,18 @@ impl Rule {
                 let mut seen = HashSet::new();
                 items.iter().all(|item| trial.allows(1) && seen.insert(item.with_sorted_keys()))
             }
-            (Rule::Required(names), Value::Document(_)) => {
-                names.iter().all(|name| trial.allows(1) && !lookup(value, name).is_missing())
+            (Rule::Required(paths), Value::Document(_)) => {
+                paths.iter().all(|path| trial.allows(1) && has(value, path))
             }
             (Rule::Properties(properties), Value::Document(fields)) => {
-                let named_passes = |(name, schema): (&Str, &Schema)| match lookup(value, name) {
-                    Value::Missing => trial.allows(1),
-                    field => schema.test(field, trial),
+                let named_passes = |(path, schema): &(Path, Schema)| {
+                    trial.allows(1) && !has(value, path)
+                        || any_whole_at(value, path, |field| !field.is_missing() && schema.test(field, trial))
                 };
-                properties.named.iter().all(named_passes) && properties.test_unnamed(fields, trial)
+                properties.named.values().all(named_passes) && properties.test_unnamed(fields, trial)
             }
-            (Rule::Dependency(name, schema), _) => {
-                lookup(value, name).is_missing() || schema.test(value, trial)
+            (Rule::Dependency(path, schema), Value::Document(_)) => {
+                !has(value, path) || schema.test(value, trial)
             }
             _ => true,
         }

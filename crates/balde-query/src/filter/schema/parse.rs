@@ -6,6 +6,7 @@ use balde_value::{Document, Str, Type, Value};
 use hashbrown::HashSet;
 
 use super::{Pattern, Properties, Rule, Schema, Types};
+use crate::filter::filter_path;
 use crate::{Code, Error, Options, Result, ensure, error, fail};
 
 const INVALID: Code = Code::FAILED_TO_PARSE;
@@ -42,6 +43,14 @@ fn distinct_names(keyword: &str, value: &Value) -> Result<Vec<Str>> {
     let names = array(keyword, value)?.iter().map(|name| string(keyword, name).map(Str::from));
     let names = names.collect::<Result<_>>()?;
     distinct_values(keyword, value).and(Ok(names))
+}
+
+fn required(keyword: &str, value: &Value) -> Result<Rule> {
+    distinct_names(keyword, value)?
+        .iter()
+        .map(|name| filter_path(name))
+        .collect::<Result<_>>()
+        .map(Rule::Required)
 }
 
 fn types(keyword: &str, value: &Value) -> Result<Types> {
@@ -175,9 +184,11 @@ impl Reader {
     }
 
     fn documents(&mut self) -> Result<()> {
-        self.rule("required", |keyword, value| distinct_names(keyword, value).map(Rule::Required))?;
-        let named =
-            self.object("properties")?.into_iter().map(|(name, schema)| Ok((name, Schema::parse(&schema)?)));
+        self.rule("required", required)?;
+        let named = self
+            .object("properties")?
+            .into_iter()
+            .map(|(name, schema)| Ok((name.clone(), (filter_path(&name)?, Schema::parse(&schema)?))));
         let by_pattern = self.object("patternProperties")?.into_iter().map(|(pattern, schema)| {
             let schema = Schema::parse(&schema)?;
             Ok((
@@ -193,10 +204,10 @@ impl Reader {
         self.rules.push(Rule::Properties(properties));
         for (name, needs) in self.object("dependencies")? {
             let schema = match needs {
-                Value::Array(_) => Schema(vec![Rule::Required(distinct_names("dependencies", &needs)?)]),
+                Value::Array(_) => Schema(vec![required("dependencies", &needs)?]),
                 _ => Schema::parse(&needs)?,
             };
-            self.rules.push(Rule::Dependency(name, schema));
+            self.rules.push(Rule::Dependency(filter_path(&name)?, schema));
         }
         Ok(())
     }
