@@ -28,7 +28,7 @@ struct Step {
 
 pub fn run(options: &Options) -> Result<()> {
     let scripts = tools::workspace().join("crates/balde/tests/scripts");
-    let mongod = Server::start(&options.servers.mongod()?, &[])?;
+    let mut mongod = Server::start(&options.servers.mongod()?, &[])?;
     let mut client = mongod.connect()?;
     if options.record {
         return Script::read_all(&scripts)?.iter().try_for_each(|script| script.record(&mut client));
@@ -60,7 +60,7 @@ pub fn run(options: &Options) -> Result<()> {
         }
         println!("{driver}: balde and MongoDB agree at all {} steps", expected.len());
     }
-    differential::compare(&differential::Plan::default(), &mongod, &balde)?;
+    differential::compare(&differential::Plan::default(), &mut mongod, &balde)?;
     balde.stop()
 }
 

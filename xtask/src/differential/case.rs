@@ -26,9 +26,9 @@ impl Case {
         Ok(Self { prepare, command, leeway: Leeway { unordered, relax, margin } })
     }
 
-    /// The command's name, and the operators and stages in it.
+    /// The command's fields, and the operators and stages in it.
     pub fn operators(&self) -> BTreeSet<String> {
-        let mut names = self.command.keys().take(1).cloned().collect();
+        let mut names = self.command.keys().cloned().collect();
         self.command.values().for_each(|value| collect_operators(value, &mut names));
         names
     }

@@ -60,12 +60,12 @@ impl Default for Plan {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let mongod = Server::start(&options.servers.mongod()?, &[])?;
+    let mut mongod = Server::start(&options.servers.mongod()?, &[])?;
     let balde = Server::start(&options.servers.balde()?, &[])?;
-    compare(&options.plan, &mongod, &balde)
+    compare(&options.plan, &mut mongod, &balde)
 }
 
-pub fn compare(plan: &Plan, mongod: &Server, balde: &Server) -> Result<()> {
+pub fn compare(plan: &Plan, mongod: &mut Server, balde: &Server) -> Result<()> {
     let grammar = Grammar::read(&tools::workspace().join("xtask/grammar"))?;
     let mut families = grammar.families();
     for name in &plan.family {
@@ -73,8 +73,7 @@ pub fn compare(plan: &Plan, mongod: &Server, balde: &Server) -> Result<()> {
     }
     families.retain(|name| plan.family.is_empty() || plan.family.iter().any(|wanted| wanted == name));
 
-    let mut rig = Rig::connect("differential", mongod, balde)?;
-    let mut scratch = Rig::connect("shrinking", mongod, balde)?;
+    let mut rig = Rig::connect(mongod, balde)?;
     let mut report = Report::default();
     let seeds: Vec<u64> = (plan.seed..plan.seed.saturating_add(plan.cases)).collect();
     for seeds in seeds.chunk_by(|left, right| left / CASES_PER_DATA_SET == right / CASES_PER_DATA_SET) {
@@ -89,7 +88,8 @@ pub fn compare(plan: &Plan, mongod: &Server, balde: &Server) -> Result<()> {
             if let Some(difference) = verdict.difference
                 && !report.explains(&case, &difference)
             {
-                let smallest = shrink::shrink(&grammar, &mut scratch, tree, data.clone(), difference)?;
+                let smallest =
+                    rig.aside(|rig| shrink::shrink(&grammar, rig, tree, data.clone(), difference))?;
                 report.add(family, seed, &smallest);
             }
         }

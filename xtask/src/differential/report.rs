@@ -57,6 +57,9 @@ impl Report {
     }
 
     pub fn add(&mut self, family: &str, seed: u64, Reproduction { case, data, difference }: &Reproduction) {
+        if self.explains(case, difference) {
+            return;
+        }
         let cause = Cause { operators: case.operators(), kind: difference.kind, cases: 1 };
         println!(
             "== {} in {:?}: --family {family} --seed {seed} --cases 1",
@@ -95,6 +98,7 @@ impl Report {
 
 impl Cause {
     fn name(&self) -> String {
-        self.operators.iter().map(String::as_str).collect::<Vec<_>>().join(" ")
+        let names = self.operators.iter().map(String::as_str);
+        names.filter(|name| !["cursor", "pipeline"].contains(name)).collect::<Vec<_>>().join(" ")
     }
 }

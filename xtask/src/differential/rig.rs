@@ -11,6 +11,8 @@ use super::tolerated;
 const REFERENCE_TIME_LIMIT_MS: i32 = 5_000;
 /// Generous, since the binary may be a debug build.
 const BALDE_TIME_LIMIT_MS: i32 = 60_000;
+/// Stands for a broken connection, so that a panic is shrunk like any other error.
+pub const CRASHED: i32 = 0;
 
 /// How balde holds the documents.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -27,7 +29,7 @@ impl Layout {
 pub type Answer = Result<Vec<Document>, CommandError>;
 
 pub struct Verdict {
-    /// Whether MongoDB returned documents, none, or an error.
+    /// How many MongoDB returned, unless it failed.
     pub documents: Option<usize>,
     /// Why a difference was let pass.
     pub tolerated: Option<&'static str>,
@@ -52,15 +54,26 @@ pub enum Kind {
 }
 
 pub struct Rig<'a> {
+    /// The database on MongoDB, and the start of each layout's on balde.
     name: &'static str,
+    mongod_server: &'a mut Server,
     balde_server: &'a Server,
     mongod: Client,
     balde: Client,
 }
 
 impl<'a> Rig<'a> {
-    pub fn connect(name: &'static str, mongod: &Server, balde: &'a Server) -> Result<Self> {
-        Ok(Self { name, balde_server: balde, mongod: mongod.connect()?, balde: balde.connect()? })
+    pub fn connect(mongod_server: &'a mut Server, balde_server: &'a Server) -> Result<Self> {
+        let (mongod, balde) = (mongod_server.connect()?, balde_server.connect()?);
+        Ok(Self { name: "differential", mongod_server, balde_server, mongod, balde })
+    }
+
+    /// Does some work in other databases, which leaves the loaded documents as they are.
+    pub fn aside<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
+        let name = std::mem::replace(&mut self.name, "aside");
+        let outcome = work(self);
+        self.name = name;
+        outcome
     }
 
     fn database(&self, layout: Layout) -> String {
@@ -101,7 +114,7 @@ impl<'a> Rig<'a> {
     }
 
     pub fn judge(&mut self, case: &Case, layouts: &[Layout]) -> Result<Verdict> {
-        let expected = ask(&mut self.mongod, self.name, case, REFERENCE_TIME_LIMIT_MS)?;
+        let expected = self.ask_mongod(case)?;
         let documents = expected.as_ref().ok().map(Vec::len);
         let mut verdict =
             Verdict { documents, tolerated: tolerated::unanswered(&expected), difference: None };
@@ -121,21 +134,36 @@ impl<'a> Rig<'a> {
         Ok(verdict)
     }
 
-    /// A panic closes the connection. It counts as an error with code 0, so that it is shrunk like any other.
+    fn ask_mongod(&mut self, case: &Case) -> Result<Answer> {
+        ask(&mut self.mongod, self.name, case, REFERENCE_TIME_LIMIT_MS).or_else(|error| {
+            // Fails if the process is gone already.
+            let _ = self.mongod_server.kill();
+            self.mongod_server.restart()?;
+            self.mongod = self.mongod_server.connect()?;
+            Ok(crashed(&error))
+        })
+    }
+
     fn ask_balde(&mut self, layout: Layout, case: &Case) -> Result<Answer> {
         let database = self.database(layout);
         ask(&mut self.balde, &database, case, BALDE_TIME_LIMIT_MS).or_else(|error| {
-            self.balde =
-                self.balde_server.connect().with_context(|| format!("balde died of {}", case.command))?;
-            Ok(Err(CommandError { code: 0, message: format!("the connection broke: {error}") }))
+            let died = || format!("balde died of {}", json::print(&case.command));
+            self.balde = self.balde_server.connect().with_context(died)?;
+            Ok(crashed(&error))
         })
     }
+}
+
+fn crashed(error: &anyhow::Error) -> Answer {
+    Err(CommandError { code: CRASHED, message: format!("the connection broke: {error}") })
 }
 
 fn insert(client: &mut Client, database: &str, collection: &str, documents: &[Document]) -> Result<()> {
     if !documents.is_empty() {
         let encoded = documents.iter().map(Document::to_vec).collect::<Result<Vec<_>, _>>()?;
-        let message = Message::new(database, doc! { "insert": collection }).sequence("documents", encoded);
+        // Durable, so that the documents outlive a crash of MongoDB.
+        let message = Message::new(database, doc! { "insert": collection, "writeConcern": { "j": true } })
+            .sequence("documents", encoded);
         client.insert(&message.encode())?;
     }
     Ok(())
@@ -165,7 +193,7 @@ fn contrast(case: &Case, expected: &Answer, actual: &Answer) -> Option<(Kind, St
             case.leeway.ensure_same(expected, actual).err().map(|error| (Kind::Documents, error.to_string()))
         }
         (Err(expected), Err(actual))
-            if actual.code != 0 && answer::same_error(expected.code, actual.code) =>
+            if actual.code != CRASHED && answer::same_error(expected.code, actual.code) =>
         {
             None
         }

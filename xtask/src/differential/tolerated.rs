@@ -1,19 +1,60 @@
 //! The differences from MongoDB that are let pass, each with its reason. The report counts them.
 
+use balde_testkit::answer::Leeway;
+use bson::{Bson, Document, bson, doc};
+
 use super::case::Case;
-use super::rig::Answer;
+use super::rig::{Answer, CRASHED};
 
 /// MaxTimeMSExpired, ExceededMemoryLimit, QueryExceededMemoryLimitNoDiskUseAllowed and BSONObjectTooLarge.
 const OUT_OF_RESOURCES: [i32; 4] = [50, 146, 292, 10334];
 
 /// Why MongoDB's reply is no reference, if it is none.
 pub fn unanswered(expected: &Answer) -> Option<&'static str> {
-    let code = expected.as_ref().err()?.code;
-    OUT_OF_RESOURCES.contains(&code).then_some("MongoDB ran out of time or memory")
+    match expected.as_ref().err()?.code {
+        CRASHED => Some("MongoDB crashed"),
+        code => OUT_OF_RESOURCES.contains(&code).then_some("MongoDB ran out of time or memory"),
+    }
 }
 
 /// Why these two answers may differ, if they may.
-pub fn difference(_case: &Case, expected: &Answer, actual: &Answer) -> Option<&'static str> {
-    let _ = (expected, actual);
-    None
+pub fn difference(case: &Case, expected: &Answer, actual: &Answer) -> Option<&'static str> {
+    let (expected, actual) = (expected.as_ref().ok()?, actual.as_ref().ok()?);
+    let operators = case.operators();
+    let uses = |name| operators.contains(name);
+    let expects = |wanted: Bson| expected.iter().flat_map(Document::values).any(|v| holds(v, &wanted));
+    let agree_with = |leeway: Leeway| leeway.ensure_same(expected, actual).is_ok();
+
+    if uses("$percentile") && expects(f64::MIN_POSITIVE.into()) {
+        Some("MongoDB gives the smallest positive double as the 100th percentile of negative numbers")
+    } else if uses("$group") && (expects(bson!({ "": Bson::MinKey })) || expects(bson!({ "": Bson::MaxKey })))
+    {
+        Some("MongoDB's $group can wrap MinKey and MaxKey in an object")
+    } else if uses("$pow") && agree_with(Leeway { margin: Some(0.0), ..case.leeway.clone() }) {
+        Some("MongoDB's powers of decimals are off in the last digit: 8 squared is 63.99...9")
+    } else if projects_after_writing(case)
+        && agree_with(Leeway { relax: doc! { "": "deep" }, ..case.leeway.clone() })
+    {
+        Some(
+            "MongoDB does not read a field that a stage overwrites before a $project, so the field moves to the end",
+        )
+    } else {
+        None
+    }
+}
+
+fn projects_after_writing(case: &Case) -> bool {
+    const WRITERS: [&str; 6] = ["$set", "$addFields", "$unwind", "$lookup", "$setWindowFields", "$fill"];
+    let stages = case.command.get_array("pipeline").into_iter().flatten().filter_map(Bson::as_document);
+    let mut names = stages.flat_map(Document::keys);
+    names.any(|name| WRITERS.contains(&&**name)) && names.any(|name| name == "$project")
+}
+
+fn holds(value: &Bson, wanted: &Bson) -> bool {
+    value == wanted
+        || match value {
+            Bson::Document(document) => document.values().any(|value| holds(value, wanted)),
+            Bson::Array(items) => items.iter().any(|value| holds(value, wanted)),
+            _ => false,
+        }
 }
