@@ -22,6 +22,7 @@ mod regex;
 mod sort;
 mod source;
 mod stages;
+mod update;
 mod window;
 
 pub use collation::Collator;
@@ -36,3 +37,4 @@ pub use source::{
     Batches, Collections, Direction, Outline, Piece, Resolved, Scan, ScanRequest, SeriesFields, SeriesOrder,
     Source,
 };
+pub use update::Update;

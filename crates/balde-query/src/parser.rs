@@ -81,7 +81,7 @@ impl Parser {
         Ok(())
     }
 
-    pub(crate) fn bind_constant(&mut self, name: &str, value: Value) {
+    pub fn bind_constant(&mut self, name: &str, value: Value) {
         self.bindings.push((name.into(), Binding::Constant(value)));
     }
 

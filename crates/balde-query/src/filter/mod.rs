@@ -13,7 +13,7 @@ use balde_value::vector::{Bitmap, Selection};
 use balde_value::{Fields, Path, Vector};
 
 pub use self::analysis::Verdict;
-pub(crate) use self::parse::filter_path;
+pub(crate) use self::parse::{as_operators, filter_path};
 pub use self::path::any_at;
 pub(crate) use self::path::position;
 pub use self::predicate::Predicate;

@@ -70,7 +70,7 @@ fn first_name(value: &Value) -> Option<&str> {
 }
 
 /// Whether a value in a filter is a set of operators, and not a value to be equal to.
-fn as_operators(value: &Value) -> Option<&Document> {
+pub(crate) fn as_operators(value: &Value) -> Option<&Document> {
     let is_reference = |document: &Document| document.contains("$ref") && document.contains("$id");
     first_name(value).filter(|name| name.starts_with('$'))?;
     value.as_document().filter(|document| !is_reference(document))
@@ -113,6 +113,13 @@ pub(crate) fn filter_path(name: &str) -> Result<Path> {
     Ok(path)
 }
 
+impl ElementCondition {
+    /// Whether a condition is on the item itself, and not on its fields.
+    pub(crate) fn is_on_value(specification: &Document) -> bool {
+        specification.first().is_some_and(|(name, _)| is_operator(name) && !TOP_LEVEL.contains(&&**name))
+    }
+}
+
 impl Parser {
     pub fn filter(&mut self, specification: &Document) -> Result<Filter> {
         let conjuncts = specification.iter().map(|(name, value)| match as_operators(value) {
@@ -125,7 +132,7 @@ impl Parser {
 
     /// The operand of an `$elemMatch`.
     pub fn element_condition(&mut self, specification: &Document) -> Result<ElementCondition> {
-        if specification.first().is_some_and(|(name, _)| is_operator(name) && !TOP_LEVEL.contains(&&**name)) {
+        if ElementCondition::is_on_value(specification) {
             return self.operators(&Path::default(), specification).map(ElementCondition::Value);
         }
         fn has_expression(filter: &Document) -> bool {

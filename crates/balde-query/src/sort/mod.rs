@@ -1,6 +1,7 @@
 //! `$sort`. It is stable. With a limit it holds little more than that many rows, over a scan in
 //! time order it sorts one slice at a time, and past its share of memory it spills.
 
+mod items;
 mod key;
 mod merge;
 mod order;
@@ -9,6 +10,7 @@ use std::sync::Arc;
 
 use balde_value::{Document, Fields, Path, Value, Vector};
 
+pub use self::items::ItemOrder;
 use self::merge::SortedRuns;
 pub use self::order::codes;
 use crate::context::Reservation;

@@ -1,16 +1,15 @@
 //! Arrays: picking items, and building arrays from others.
 
-use std::cmp::Ordering;
-
 use balde_value::bson::{Elements, RawValue};
 use balde_value::vector::{Ints, Raw};
-use balde_value::{Array, Path, Str, Type, Value, Vector};
+use balde_value::{Array, Type, Value, Vector};
 
 use super::arguments::{Arguments, Operator, position, size};
 use super::{ANY_COUNT, Family};
 use crate::expr::Expr;
 use crate::expr::budget::ensure_items;
-use crate::{Options, Parser, Result, ensure, error, fail};
+use crate::sort::ItemOrder;
+use crate::{Options, Parser, Result, ensure, error};
 
 pub const OPERATORS: Family = &[
     ("$size", |p, name, a| {
@@ -168,48 +167,15 @@ fn parse_zip(parser: &mut Parser, name: &str, argument: &Value) -> Result<Expr> 
     Ok(Operator::new(name, 34468, meaning).on(parser.expressions(&[inputs, defaults].concat())?))
 }
 
-/// Each path to sort by, and whether it descends. The empty path is the item itself.
-fn parse_sort_order(order: &Value) -> Result<Vec<(Path, bool)>> {
-    let descends = |direction: &Value| match direction.as_exact_i64() {
-        Some(sign @ (1 | -1)) => Ok(sign < 0),
-        _ => fail!(2942507, "$sortArray needs 'sortBy': 1, -1, or an object that gives fields one of them"),
-    };
-    let Some(fields) = order.as_document().filter(|fields| !fields.is_empty()) else {
-        return Ok(vec![(Path::default(), descends(order)?)]);
-    };
-    let field = |(dotted, direction): (&Str, &Value)| {
-        ensure!(!dotted.split('.').any(str::is_empty), 2942505, "$sortArray cannot sort by '{dotted}'");
-        Ok((Path::parse(dotted), descends(direction)?))
-    };
-    fields.iter().map(field).collect()
-}
-
-/// Unlike `$sort`, this takes an array as a whole, and goes into one only by position.
-fn sort_key<'a>(item: &'a Value, path: &[Str]) -> &'a Value {
-    let found = path.iter().enumerate().try_fold(item, |value, (depth, name)| match value {
-        Value::Array(items) if depth > 0 => items.get(name.parse::<usize>().ok()?),
-        _ => Some(value.field(name)),
-    });
-    found.filter(|key| !key.is_missing()).unwrap_or(&Value::Null)
-}
-
 fn parse_sort(parser: &mut Parser, name: &str, argument: &Value) -> Result<Expr> {
     let mut options = Options::of(name, argument, 2942500)?;
-    let (input, order) = (options.take("input"), parse_sort_order(&options.take("sortBy"))?);
+    let (input, order) =
+        (options.take("input"), ItemOrder::parse(&options.take("sortBy"), &parser.collator)?);
     options.finish_with(2942501)?;
     ensure!(!input.is_missing(), 2942502, "$sortArray needs 'input'");
-    let collator = parser.collator.clone();
     let meaning = move |arguments: Arguments| {
         let Some(items) = arguments.nullable(0, Arguments::array)? else { return Ok(Value::Null) };
-        let mut keyed: Vec<_> = items.iter().map(|item| (collator.key(item), item)).collect();
-        keyed.sort_by(|(a, _), (b, _)| {
-            let mut outcomes = order.iter().map(|(path, descends)| {
-                let outcome = sort_key(a, path).cmp(sort_key(b, path));
-                if *descends { outcome.reverse() } else { outcome }
-            });
-            outcomes.find(|outcome| outcome.is_ne()).unwrap_or(Ordering::Equal)
-        });
-        Ok(keyed.into_iter().map(|(_, item)| item.clone()).collect())
+        Ok(order.sorted(items).into())
     };
     Ok(Operator::new(name, 2942504, meaning).on(vec![parser.expression(&input)?]))
 }
