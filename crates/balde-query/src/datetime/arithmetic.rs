@@ -5,7 +5,7 @@ use super::{DAY_MS, Part, Unit, Zone, days_in_month, first_day_of_month, month_o
 use crate::{Result, error};
 
 /// MongoDB's code for a duration that does not fit in 64 bits.
-const DURATION_OVERFLOW: i32 = 159;
+pub const DURATION_OVERFLOW: i32 = 159;
 
 /// The same day of a later month, or that month's last.
 fn add_months(local: i64, months: i64) -> Option<i64> {

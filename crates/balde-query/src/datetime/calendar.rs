@@ -25,9 +25,6 @@ pub const MONTH_NAMES: [&str; 12] = [
     "December",
 ];
 
-/// Days since Monday of a Sunday, on which weeks start unless said otherwise.
-pub const SUNDAY: i64 = 6;
-
 /// Days since Monday.
 pub fn parse_weekday(name: &str) -> Option<i64> {
     let days = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];

@@ -7,6 +7,9 @@ use balde_value::Str;
 use super::{DAY_MS, MINUTE_MS, MONTH_NAMES, Part, Zone};
 use crate::{Result, ensure, error, fail};
 
+/// It bounds the size of a batch of texts.
+const MAX_FORMAT_BYTES: usize = 4096;
+
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Item {
     Literal(char),
@@ -40,6 +43,7 @@ fn push_digits(out: &mut Vec<u8>, number: u32, width: usize) {
 
 impl Format {
     pub fn parse(text: &str) -> Result<Format> {
+        ensure!(text.len() <= MAX_FORMAT_BYTES, 18535, "a format can have at most {MAX_FORMAT_BYTES} bytes");
         let (mut characters, mut items) = (text.chars(), Vec::new());
         while let Some(character) = characters.next() {
             if character != '%' {
@@ -82,13 +86,31 @@ impl Format {
             ["%Y-%m-%dT%H:%M:%S.%L", "%Y-%m-%dT%H:%M:%S.%LZ"]
                 .map(|text| Format::parse(text).expect("the format is valid"))
         });
-        &FORMATS[usize::from(matches!(zone, Zone::Fixed(0)))]
+        &FORMATS[usize::from(matches!(zone, Zone::Utc))]
     }
 
     /// While the offset stays, the text changes only where local time is a multiple of this.
     pub fn step_ms(&self) -> i64 {
         let step = |item: &Item| if let Item::Number(part, _) = item { part.step_ms() } else { DAY_MS };
         self.0.iter().map(step).min().unwrap_or(DAY_MS)
+    }
+
+    /// Whether a later local time never has a text with lesser bytes.
+    pub fn sorts_by_time(&self) -> bool {
+        let parts = [
+            Part::Year,
+            Part::Month,
+            Part::DayOfMonth,
+            Part::Hour,
+            Part::Minute,
+            Part::Second,
+            Part::Millisecond,
+        ];
+        let mut expected = parts.into_iter();
+        self.0.iter().all(|item| match item {
+            Item::Number(part, _) => expected.next() == Some(*part),
+            _ => matches!(item, Item::Literal(_)),
+        })
     }
 
     pub fn write(&self, ms: i64, zone: &Zone) -> Result<Str> {
@@ -157,5 +179,5 @@ impl Stencil {
 
 /// A date as `$toString` gives it: `2024-05-06T07:08:09.010Z`.
 pub fn format_iso(ms: i64) -> Result<Str> {
-    Format::iso(&Zone::UTC).write(ms, &Zone::UTC)
+    Format::iso(&Zone::Utc).write(ms, &Zone::Utc)
 }

@@ -12,10 +12,11 @@ mod zone;
 
 use balde_value::Value;
 
+pub use self::arithmetic::DURATION_OVERFLOW;
 pub use self::calendar::*;
 pub use self::format::{Format, format_iso};
 pub use self::parse::{parse_date, parse_in_zone};
-pub use self::zone::Zone;
+pub use self::zone::{Offsets, Zone};
 use crate::{Code, Result, error, fail};
 
 pub const MINUTE_MS: i64 = 60_000;

@@ -5,7 +5,7 @@
 
 use super::format::{Format, Item};
 use super::reading::{Cursor, Fault, Reading};
-use super::{MINUTE_MS, Part, Unit, Zone, days_in_month, parse_weekday};
+use super::{HOUR_MS, MINUTE_MS, Part, Unit, Zone, days_in_month, parse_weekday};
 use crate::{Code, Result, error};
 
 /// Nothing longer is a date. The limit also keeps sums of amounts from overflowing.
@@ -47,6 +47,8 @@ impl Reading {
                 self.year = Some(if is_short { 1970 + (year + 30) % 100 } else { year });
             }
             b'M' | b'm' => self.month = Some(text.up_to(12, min_digits)?),
+            // Only in capitals are letters such as `i` and `x` a month, and not a zone.
+            b'b' if text.0.starts_with(['i', 'v', 'x']) => return None,
             b'b' => self.month = Some(text.month_name()?),
             b'D' => self.day = Some(text.up_to(31, 2)?),
             b'd' => {
@@ -74,7 +76,7 @@ impl Reading {
             b'S' | b's' => self.clock_mut()[2] = text.up_to(60, min_digits)?,
             b'f' => self.clock_mut()[3] = text.fraction(usize::MAX)?,
             b'p' => self.read_half_of_day(text)?,
-            b'z' => self.offset_ms = Some(text.zone()?),
+            b'z' => self.offset_ms = Some(text.zone().filter(|ms| ms.abs() < 25 * HOUR_MS)?),
             b'Z' => self.offset_ms = Some(text.skip("Z").then_some(0)?),
             b'w' => self.read_word(text.word())?,
             b'r' => self.read_amount(text)?,
@@ -193,7 +195,10 @@ impl Reading {
         match item {
             Item::Literal(character) => text.0 = text.0.strip_prefix(character)?,
             Item::MonthName { .. } => self.month = Some(text.month_name()?),
-            Item::Offset => self.offset_ms = Some(text.zone()?),
+            Item::Offset => {
+                text.skip_all(" \t");
+                self.offset_ms = Some(text.zone()?);
+            }
             Item::OffsetMinutes => self.offset_ms = Some(text.sign()? * text.digits(1, 9)? * MINUTE_MS),
             Item::Number(part, width) => match part {
                 Part::Year => self.year = Some(text.digits(1, width)?),
@@ -251,7 +256,7 @@ impl Format {
 }
 
 /// A date as `$dateFromString` reads it.
-pub fn parse_in_zone(text: &str, format: Option<&Format>, zone: Option<&Zone>) -> Result<i64> {
+pub fn parse_in_zone(text: &str, format: Option<&Format>, zone: &Zone) -> Result<i64> {
     let reading = match format {
         _ if text.len() > MAX_TEXT_BYTES => Err("it is too long"),
         Some(format) => Reading::in_format(format, Cursor(text)),
@@ -263,5 +268,5 @@ pub fn parse_in_zone(text: &str, format: Option<&Format>, zone: Option<&Zone>) -
 
 /// A date as `$toDate` reads it.
 pub fn parse_date(text: &str) -> Result<i64> {
-    parse_in_zone(text, None, None)
+    parse_in_zone(text, None, &Zone::Utc)
 }

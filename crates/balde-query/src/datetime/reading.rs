@@ -27,8 +27,8 @@ pub struct Reading {
 }
 
 impl Reading {
-    /// `zone` is for a text that names none, and it is UTC by default.
-    pub fn instant(&self, zone: Option<&Zone>) -> Result<i64, Fault> {
+    /// `zone` is for a text that names none.
+    pub fn instant(&self, zone: &Zone) -> Result<i64, Fault> {
         const INCOMPLETE: Fault = "it needs a year, a month and a day";
         let clock @ [hour, minute, second, _] = self.clock.unwrap_or_default();
         if hour > 23 || minute > 59 || second > 59 {
@@ -46,9 +46,9 @@ impl Reading {
             _ => return Err(INCOMPLETE),
         };
         let zone = match (self.offset_ms, zone) {
-            (Some(_), Some(_)) => return Err("it has a zone of its own, so it cannot be given a timezone"),
-            (None, Some(zone)) => zone,
-            (offset_ms, None) => &Zone::Fixed(offset_ms.unwrap_or(0)),
+            (None, zone) => zone,
+            (Some(offset_ms), Zone::Utc) => &Zone::Fixed(offset_ms),
+            (Some(_), _) => return Err("it has a zone of its own, so it cannot be given a timezone"),
         };
         let instant = || {
             let day = day?;
@@ -152,7 +152,11 @@ impl<'a> Cursor<'a> {
         let numerals = ["I", "II", "III", "IV", "V", "VI", "VII", "VIII", "IX", "X", "XI", "XII"];
         let word = self.word();
         let month = parse_month(if word.eq_ignore_ascii_case("sept") { "sep" } else { word });
-        Some(1 + month.or_else(|| Some(numerals.iter().position(|numeral| *numeral == word)? as i64))?)
+        Some(
+            1 + month.or_else(|| {
+                Some(numerals.iter().position(|numeral| numeral.eq_ignore_ascii_case(word))? as i64)
+            })?,
+        )
     }
 
     /// The offset of a zone such as `Z`, `+05:30`, `GMT-3` or `(CET)`.
@@ -169,7 +173,7 @@ impl<'a> Cursor<'a> {
 
     fn offset(&mut self) -> Option<i64> {
         let is_short = { *self }.take_while(4, u8::is_ascii_digit).len() == 3;
-        let mut ms = self.digits(1, if is_short { 1 } else { 2 }).filter(|&hours| hours <= 24)? * HOUR_MS;
+        let mut ms = self.digits(1, if is_short { 1 } else { 2 })? * HOUR_MS;
         for unit_ms in [MINUTE_MS, 1000] {
             let mut ahead = *self;
             ahead.skip(":");

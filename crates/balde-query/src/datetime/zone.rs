@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 
 use balde_value::Value;
+use balde_value::vector::Ints;
 use jiff::tz::{Offset, TimeZone};
 use jiff::{SignedDuration, Timestamp};
 
@@ -11,6 +12,7 @@ use crate::{Result, error, fail};
 
 #[derive(Clone, Debug)]
 pub enum Zone {
+    Utc,
     /// Always this many milliseconds ahead of UTC.
     Fixed(i64),
     Named(TimeZone),
@@ -24,8 +26,6 @@ fn instant(ms: i64) -> Timestamp {
 }
 
 impl Zone {
-    pub const UTC: Zone = Zone::Fixed(0);
-
     /// Reads an IANA name, or an offset: `+03`, `-0530` or `+04:45`.
     pub fn parse(name: &str) -> Result<Zone> {
         let offset = || {
@@ -37,13 +37,16 @@ impl Zone {
                 [a, b, c, d] | [a, b, b':', c, d] => pair(a, b)? * 60 + pair(c, d)?,
                 _ => return None,
             };
-            Some(Zone::Fixed(sign * minutes * MINUTE_MS))
+            Some(if minutes == 0 { Zone::Utc } else { Zone::Fixed(sign * minutes * MINUTE_MS) })
         };
         // jiff ignores the case of a name, and MongoDB does not.
         let named =
             || TimeZone::get(name).ok().filter(|zone| zone.iana_name() == Some(name)).map(Zone::Named);
-        let zone =
-            if matches!(name, "UTC" | "GMT" | "Etc/UTC") { Some(Zone::UTC) } else { offset().or_else(named) };
+        let zone = match name {
+            "UTC" => Some(Zone::Utc),
+            "GMT" | "Etc/UTC" => Some(Zone::Fixed(0)),
+            _ => offset().or_else(named),
+        };
         zone.ok_or_else(|| error!(40485, "'{name}' is not a known time zone"))
     }
 
@@ -57,11 +60,12 @@ impl Zone {
     }
 
     pub fn is_fixed(&self) -> bool {
-        matches!(self, Zone::Fixed(_))
+        !matches!(self, Zone::Named(_))
     }
 
     pub fn offset_ms(&self, ms: i64) -> i64 {
         match self {
+            Zone::Utc => 0,
             Zone::Fixed(offset) => *offset,
             Zone::Named(zone) => i64::from(zone.to_offset(instant(ms)).seconds()) * 1000,
         }
@@ -72,15 +76,26 @@ impl Zone {
         ms.saturating_add(self.offset_ms(ms))
     }
 
-    /// When clocks show `local`. A time that occurs twice is the first, and one that is skipped
+    /// [`Zone::to_local`] for each of `dates`.
+    pub fn local_times(&self, dates: &Ints) -> Ints {
+        let ((first, last), mut offsets) = (dates.bounds(0..dates.len()), Offsets::new(self));
+        let offset = offsets.at(first);
+        match (dates.base.checked_add(offset), last.checked_add(offset)) {
+            (Some(base), Some(_)) if offsets.span.contains(&last) => Ints { base, ..dates.clone() },
+            _ => {
+                let locals: Vec<i64> =
+                    dates.to_vec().into_iter().map(|ms| ms.saturating_add(offsets.at(ms))).collect();
+                Ints::new(dates.ty, &locals)
+            }
+        }
+    }
+
+    /// When clocks show `local`. A time that occurs twice is the second, and one that is skipped
     /// is read with the offset before the change.
     pub fn to_utc(&self, local: i64) -> Option<i64> {
-        let zone = match self {
-            Zone::Fixed(offset) => return local.checked_sub(*offset),
-            Zone::Named(zone) => zone,
-        };
+        let Zone::Named(zone) = self else { return local.checked_sub(self.offset_ms(0)) };
         let shown = instant(local);
-        let actual = zone.to_ambiguous_timestamp(Offset::UTC.to_datetime(shown)).compatible().ok()?;
+        let actual = zone.to_ambiguous_timestamp(Offset::UTC.to_datetime(shown)).later().ok()?;
         local.checked_add(actual.as_millisecond() - shown.as_millisecond())
     }
 
@@ -107,5 +122,27 @@ impl Zone {
         let local = self.to_local(ms);
         let into_step = local.rem_euclid(step_ms);
         self.span_of(ms, local.saturating_sub(into_step)..=local.saturating_add(step_ms - 1 - into_step))
+    }
+}
+
+/// A zone's offsets, looked up only when an instant lies past a change of the clocks from the last.
+pub struct Offsets<'a> {
+    zone: &'a Zone,
+    span: RangeInclusive<i64>,
+    offset_ms: i64,
+}
+
+impl Offsets<'_> {
+    pub fn new(zone: &Zone) -> Offsets<'_> {
+        Offsets { zone, span: 0..=0, offset_ms: zone.offset_ms(0) }
+    }
+
+    #[inline]
+    pub fn at(&mut self, ms: i64) -> i64 {
+        if !self.span.contains(&ms) {
+            (self.span, self.offset_ms) =
+                (self.zone.span_of(ms, i64::MIN..=i64::MAX), self.zone.offset_ms(ms));
+        }
+        self.offset_ms
     }
 }

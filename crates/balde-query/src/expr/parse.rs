@@ -38,7 +38,7 @@ impl Parser {
         self.fold(expr)
     }
 
-    fn fold(&self, expr: Expr) -> Result<Expr> {
+    pub(super) fn fold(&self, expr: Expr) -> Result<Expr> {
         let is_operator = matches!(expr, Expr::Object(_) | Expr::Call(..) | Expr::Form(..));
         if is_operator && expr.children().all(|child| child.as_const().is_some()) && !expr.is_random() {
             return expr.evaluate_alone(&self.context).map(Expr::Const);

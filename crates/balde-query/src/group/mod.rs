@@ -27,7 +27,7 @@ pub use self::collect::items_of;
 pub use self::deviation::{Deviation, Moments};
 pub use self::extreme::Extreme;
 pub use self::fold::parse_n;
-pub use self::keys::Groups;
+pub use self::keys::{Groups, Keys};
 pub use self::percentile::Percentiles;
 pub use self::rank::Ranking;
 use self::state::State;

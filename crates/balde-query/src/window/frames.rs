@@ -113,7 +113,7 @@ impl<'a, R: Real, const IS_UPPER: bool> Edge<'a, R, IS_UPPER> {
 /// A date too far off to exist is beyond every other.
 fn months_after<R: Real>(date: R, months: i64) -> R {
     let ms = if let Number::Int(ms) = date.to_number() { ms } else { date.to_f64() as i64 };
-    let moved = Zone::UTC.checked_add(ms, Unit::Month, months);
+    let moved = Zone::Utc.checked_add(ms, Unit::Month, months);
     R::from_number(moved.map_or(Number::Double(months as f64 * f64::INFINITY), Number::Int))
 }
 

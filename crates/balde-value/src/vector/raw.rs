@@ -78,6 +78,11 @@ impl Raw {
         Raw { ty, bytes: bytes.into(), offsets: ty.fixed_size().is_none().then(|| offsets.into()) }
     }
 
+    /// Fails unless each is valid UTF-8.
+    pub fn strings(texts: ByteList) -> Result<Raw> {
+        Raw::checked(Type::String, texts, 0)
+    }
+
     /// Values of a type of fixed size, for which any bytes are valid.
     pub(super) fn fixed(ty: Type, bytes: Vec<u8>) -> Raw {
         Raw { ty, bytes: bytes.into(), offsets: None }

@@ -6,13 +6,12 @@
 
 use balde_value::{Value, Vector};
 
-use super::Family;
-use crate::datetime::{
-    DAY_MS, Unit, Zone, coerce_to_date, first_day_of_month, month_of_day, parse_weekday, weekday,
-};
+use super::settings::{BesideNull, with_settings};
+use super::{Family, first_weekday, instant_of, start_of_week, timezone, unless_null};
+use crate::datetime::{DAY_MS, Unit, Zone, first_day_of_month, month_of_day, weekday};
 use crate::expr::steps::{Step, per_step};
 use crate::expr::{Expr, Function, varying_dates};
-use crate::{Parser, Result, ensure, error, fail};
+use crate::{Parser, Result, ensure, error};
 
 pub const OPERATORS: Family = &[("$dateTrunc", parse)];
 
@@ -20,24 +19,14 @@ const ORIGIN_DAY: i64 = 10_957;
 const MAX_CALENDAR_BIN_SIZE: i64 = 100_000_000_000;
 
 fn parse(parser: &mut Parser, name: &str, argument: &Value) -> Result<Expr> {
-    let parameters = [
-        ("date", None),
-        ("unit", None),
-        ("binSize", Some(1.into())),
-        ("timezone", Some("UTC".into())),
-        ("startOfWeek", Some("sunday".into())),
-    ];
-    let mut arguments = parser.named_arguments(name, argument, 5439007, &parameters)?;
-    let settings: Option<Vec<Value>> =
-        arguments[1..].iter().map(|argument| argument.as_const().cloned()).collect();
-    if let Some(bins) = settings.map(|settings| Bins::new(&settings)).transpose()?.flatten() {
-        arguments.truncate(1);
-        return Ok(Expr::call(bins, arguments));
-    }
-    let truncate = |arguments: &[Value]| {
-        Bins::new(&arguments[1..])?.map_or(Ok(Value::Null), |bins| bins.call(arguments))
-    };
-    Ok(Expr::call(truncate, arguments))
+    let parameters =
+        [("date", None), ("unit", None), ("binSize", Some(1.into())), timezone(), start_of_week()];
+    with_settings(
+        parser.named_arguments(name, argument, 5439007, &parameters)?,
+        1,
+        BesideNull::Null,
+        Bins::new,
+    )
 }
 
 enum Bins {
@@ -57,27 +46,18 @@ impl Bins {
         let [unit, size, zone, start_of_week] = settings else {
             unreachable!("the parser gives four settings")
         };
-        if unit.is_nullish() || size.is_nullish() {
+        let unit = unless_null(unit, Unit::from_value)?;
+        let size = unless_null(size, |size| {
+            let count = size.as_exact_i64().filter(|&count| count > 0);
+            count.ok_or_else(|| error!(5439017, "binSize must be a whole number above zero, not {size}"))
+        })?;
+        let (zone, first_weekday) = (Zone::from_value(zone)?, first_weekday(unit, start_of_week)?);
+        let (Some(unit), Some(size), Some(zone), Some(first_weekday)) = (unit, size, zone, first_weekday)
+        else {
             return Ok(None);
-        }
-        let unit = Unit::parse(
-            unit.as_str().ok_or_else(|| error!(5439013, "a unit must be a string, not {}", unit.ty()))?,
-        )?;
-        let size = size
-            .as_exact_i64()
-            .ok_or_else(|| error!(5439017, "binSize must be a whole number, not {size}"))?;
-        ensure!(size > 0, 5439018, "binSize must be above zero, and is {size}");
-        let mut origin_day = ORIGIN_DAY;
-        if unit == Unit::Week {
-            if start_of_week.is_nullish() {
-                return Ok(None);
-            }
-            let Some(day) = start_of_week.as_str().and_then(parse_weekday) else {
-                fail!(5439016, "startOfWeek must name a day of the week, and is {start_of_week}");
-            };
-            origin_day += (day - weekday(ORIGIN_DAY)).rem_euclid(7);
-        }
-        let Some(zone) = Zone::from_value(zone)? else { return Ok(None) };
+        };
+        let to_first_weekday = (first_weekday - weekday(ORIGIN_DAY)).rem_euclid(7);
+        let origin_day = ORIGIN_DAY + if unit == Unit::Week { to_first_weekday } else { 0 };
         ensure!(unit < Unit::Day || size <= MAX_CALENDAR_BIN_SIZE, 5439006, "binSize {size} is too large");
         let origin_ms = zone.to_utc(origin_day * DAY_MS).unwrap_or_default();
         Ok(Some(match (unit.milliseconds(), unit.months()) {
@@ -118,8 +98,7 @@ impl Function for Bins {
         if date.is_nullish() {
             return Ok(Value::Null);
         }
-        let ms = coerce_to_date(date)
-            .ok_or_else(|| error!(5439012, "$dateTrunc takes a date, not {}", date.ty()))?;
+        let ms = instant_of(date)?;
         self.step_at(ms)
             .map(|(start, _)| start)
             .ok_or_else(|| error!(5439000, "the date overflows in $dateTrunc"))
