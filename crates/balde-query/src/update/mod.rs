@@ -62,8 +62,10 @@ impl Update {
             Form::Replacement(replacement) => self.replacing(id, replacement, is_insert)?,
             Form::Pipeline(stages) => self.replacing(id, &self.transformed(stages, old)?, is_insert)?,
         };
+        // A replacement may give an equal number of another type, but an operator may not.
+        let is_kept = if let Form::Operators(..) = self.form { Value::is_identical } else { Value::eq };
         ensure!(
-            id.is_missing() || id == new.get("_id"),
+            id.is_missing() || is_kept(id, new.get("_id")),
             Code::IMMUTABLE_FIELD,
             "an update cannot change or remove _id, which is {id}"
         );
@@ -84,15 +86,18 @@ impl Update {
     /// `replacement` as it is stored in place of the document that has this `_id`.
     fn replacing(&self, id: &Value, replacement: &Document, is_insert: bool) -> Result<Document> {
         let mut new = Document::with_capacity(replacement.len() + 1);
-        if !replacement.contains("_id") {
-            new.push("_id", id.clone());
+        match replacement.get("_id") {
+            Value::Missing => new.push("_id", id.clone()),
+            Value::Array(_) => fail!(Code::INVALID_ID_FIELD, "_id cannot be an array"),
+            _ => {}
         }
         for (name, value) in replacement.iter() {
             if self.is_replacement() && !is_insert {
                 check_top_level_name(name)?;
             }
             check_depth(value, 1)?;
-            let is_placeholder = matches!(value, Value::Timestamp(0)) && name != "_id";
+            let is_placeholder =
+                self.is_replacement() && matches!(value, Value::Timestamp(0)) && name != "_id";
             new.push(name.clone(), if is_placeholder { new_timestamp(&self.context) } else { value.clone() });
         }
         Ok(new)

@@ -49,11 +49,10 @@ impl Parser {
     }
 
     fn update_stages(&mut self, specifications: &[Value]) -> Result<Vec<Stage>> {
-        let pipeline = self.pipeline(specifications)?;
         for (name, _) in specifications.iter().filter_map(|stage| stage.as_document()?.first()) {
             ensure!(STAGES.contains(&name.as_str()), Code::INVALID_OPTIONS, "an update cannot hold {name}");
         }
-        Ok(pipeline.stages)
+        Ok(self.pipeline(specifications)?.stages)
     }
 
     fn update_operators(&mut self, operators: &Document, paths: &mut Paths) -> Result<()> {
@@ -106,7 +105,7 @@ pub(super) fn add_top_level_names<'a>(filter: &'a Document, names: &mut Vec<&'a 
                 let mut filters = operand.as_array().into_iter().flatten().filter_map(Value::as_document);
                 filters.try_for_each(|filter| add_top_level_names(filter, names))?;
             }
-            "$expr" | "$jsonSchema" | "$sampleRate" => {
+            "$expr" | "$jsonSchema" => {
                 fail!(Code::QUERY_FEATURE_NOT_ALLOWED, "an array filter cannot hold {name}")
             }
             "$where" | "$text" => fail!(BAD, "an array filter cannot hold {name}"),

@@ -151,8 +151,9 @@ impl<'a> Walk<'a> {
                     &Value::Missing
                 }
             };
+            let is_whole = child.is_missing() || matches!(node, Node::Leaf(_));
             if let Some(child) = self.node(node, child, inner)? {
-                if place.depth == 0 && !child.is_missing() && !self.is_insert {
+                if place.depth == 0 && is_whole && !child.is_missing() && !self.is_insert {
                     check_top_level_name(name)?;
                 }
                 self.put(new.get_or_insert_with(|| old.clone()), name, child)?;
