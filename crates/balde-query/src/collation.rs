@@ -82,6 +82,13 @@ impl Collator {
             ("off", CollationCaseFirst::False),
         ];
         preferences.case_first = choice(&mut given, "caseFirst", &cases)?;
+        let ignores_case = matches!(options.strength, Some(Strength::Primary | Strength::Secondary))
+            && options.case_level != Some(CaseLevel::On);
+        ensure!(
+            !ignores_case || matches!(preferences.case_first, None | Some(CollationCaseFirst::False)),
+            Code::BAD_VALUE,
+            "'caseFirst' in a collation needs 'caseLevel' or a strength above 2"
+        );
         preferences.numeric_ordering =
             given.flag("numericOrdering")?.then_some(CollationNumericOrdering::True);
         let is_backwards = given.bool("backwards")?;
