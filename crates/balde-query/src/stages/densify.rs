@@ -123,6 +123,21 @@ fn parse_range(mut options: Options) -> Result<(Step, Bounds)> {
 }
 
 impl Step {
+    /// `value` in the type that it has after steps.
+    fn widened(&self, value: &Value) -> Value {
+        let Step::Number(size) = self else { return value.clone() };
+        let zero = match *size {
+            Value::Decimal(size) => (size * 0.into()).into(),
+            Value::Double(_) => 0.0.into(),
+            _ => Value::from_integer(size.ty(), 0),
+        };
+        Step::Number(zero)
+            .after(value)
+            .ok()
+            .filter(|widened| widened == value)
+            .unwrap_or_else(|| value.clone())
+    }
+
     #[inline]
     fn after(&self, value: &Value) -> Result<Value> {
         match (self, value) {
@@ -313,7 +328,8 @@ impl Filler {
             Bounds::Between(low, high) => (low, value.min(high)),
             Bounds::Partition => (value, value),
             Bounds::Full => {
-                let (least, greatest) = self.range.get_or_insert_with(|| (value.clone(), value.clone()));
+                let (least, greatest) =
+                    self.range.get_or_insert_with(|| (densify.step.widened(value), value.clone()));
                 *greatest = value.clone();
                 (&*least, value)
             }

@@ -6,7 +6,7 @@ use super::{ANY_COUNT, Family};
 use crate::expr::Expr;
 use crate::group::{Deviation, Extreme, Moments, Ranking, parse_n};
 use crate::numbers::Total;
-use crate::{Collator, Parser, Result, error};
+use crate::{Collator, Parser, Result, ensure, error};
 
 pub const OPERATORS: Family = &[
     ("$sum", |parser, name, argument| over_items(parser, name, argument, |items| total(items).sum())),
@@ -89,6 +89,13 @@ fn some_items(
         let items = arguments[0].as_array().ok_or_else(|| {
             error!(5788200, "the input of {name} must be an array, not {}", arguments[0].ty())
         })?;
+        // An accumulator rounds its `n` down, and an expression does not.
+        ensure!(
+            arguments[1].as_exact_i64().is_some(),
+            5787903,
+            "'n' must be a whole number, not {}",
+            arguments[1]
+        );
         Ok(pick(&collator, parse_n(&arguments[1])?, items))
     };
     Ok(Expr::call(function, vec![input, n]))

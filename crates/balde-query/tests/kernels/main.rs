@@ -1,6 +1,9 @@
 //! Typed kernels must agree with the general path. Each pipeline runs on random documents in
 //! columns of random forms, and again on one plain document at a time, which no kernel takes.
 
+mod accumulators;
+mod dates;
+
 use std::sync::Arc;
 
 use balde_query::{Batches, Context, MemoryPool, Parser, Result};
