@@ -30,6 +30,8 @@ pub fn difference(case: &Case, expected: &Answer, actual: &Answer) -> Option<&'s
     } else if uses("$group") && (expects(bson!({ "": Bson::MinKey })) || expects(bson!({ "": Bson::MaxKey })))
     {
         Some("MongoDB's $group can wrap MinKey and MaxKey in an object")
+    } else if uses("$densify") && only_adds_repeats(expected, actual) {
+        Some("MongoDB's $densify can repeat a partition's first value, if that is one step into full bounds")
     } else if uses("$pow") && agree_with(Leeway { margin: Some(0.0), ..case.leeway.clone() }) {
         Some("MongoDB's powers of decimals are off in the last digit: 8 squared is 63.99...9")
     } else if projects_after_writing(case)
@@ -41,6 +43,31 @@ pub fn difference(case: &Case, expected: &Answer, actual: &Answer) -> Option<&'s
     } else {
         None
     }
+}
+
+/// Whether `expected` is `actual` and some generated documents whose values a stored one has too.
+fn only_adds_repeats(expected: &[Document], actual: &[Document]) -> bool {
+    fn is_within(value: &Bson, stored: Option<&Bson>) -> bool {
+        match (value, stored) {
+            (Bson::Document(fields), _) => fields.iter().all(|(name, field)| {
+                is_within(field, stored.and_then(|stored| stored.as_document()?.get(name)))
+            }),
+            (Bson::Double(double), Some(Bson::Int32(int))) => *double == f64::from(*int),
+            _ => Some(value) == stored,
+        }
+    }
+    let stored: Vec<Bson> =
+        actual.iter().filter(|document| document.contains_key("_id")).map(Bson::from).collect();
+    let mut extra = expected.to_vec();
+    let has_all = actual.iter().all(|document| {
+        extra.iter().position(|other| other == document).map(|index| extra.swap_remove(index)).is_some()
+    });
+    has_all
+        && !extra.is_empty()
+        && extra
+            .iter()
+            .map(Bson::from)
+            .all(|extra| stored.iter().any(|stored| is_within(&extra, Some(stored))))
 }
 
 fn projects_after_writing(case: &Case) -> bool {
