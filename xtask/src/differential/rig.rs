@@ -140,6 +140,11 @@ impl<'a> Rig<'a> {
             let _ = self.mongod_server.kill();
             self.mongod_server.restart()?;
             self.mongod = self.mongod_server.connect()?;
+            // A crash leaves MongoDB's stored counts wrong, and `count` and `$sample` rely on them.
+            let collections = doc! { "listCollections": 1 };
+            for collection in self.mongod.query(self.name, collections)? {
+                self.mongod.run(self.name, doc! { "validate": collection.get_str("name")? })?;
+            }
             Ok(crashed(&error))
         })
     }
