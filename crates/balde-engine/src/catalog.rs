@@ -8,7 +8,7 @@ use balde_value::{Document, Value, doc};
 use parking_lot::Mutex;
 use uuid::Uuid;
 
-use crate::{Namespace, Stored, TimeSeries};
+use crate::{Definition, Namespace, Stored, index_spec};
 
 #[derive(Clone, Debug)]
 pub struct Entry {
@@ -17,25 +17,45 @@ pub struct Entry {
     /// Grows with each change to the entry.
     pub version: i64,
     pub generation: Uuid,
-    /// Absent for an ordinary collection.
-    pub time_series: Option<TimeSeries>,
-    /// As `listIndexes` shows them.
-    pub indexes: Vec<Document>,
+    pub definition: Definition,
+    pub indexes: Vec<IndexEntry>,
+    /// The number of the next index. No two of a generation ever have the same.
+    pub next_index: u32,
 }
 
-/// Changes are made one entry at a time, so a store that only has compare-and-set can serve.
+#[derive(Clone, Debug)]
+pub struct IndexEntry {
+    pub id: u32,
+    /// As `listIndexes` shows it.
+    pub specification: Document,
+    pub state: IndexState,
+}
+
+/// An index that a crash finds in any state but `Ready` is removed.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum IndexState {
+    Ready,
+    /// Writes keep it up, but queries cannot use it yet.
+    Building,
+    /// Its keys are being deleted.
+    Removing,
+}
+
+/// Replaces the entry under `name`, which must still be `expected`.
+pub struct Swap<'a> {
+    pub name: &'a Namespace,
+    pub expected: Option<&'a Entry>,
+    pub new: Option<&'a Entry>,
+}
+
+/// Changes are compare-and-set, so a store that has only that can serve.
 pub trait Catalog: Send + Sync {
     fn load(&self) -> Result<Vec<(Namespace, Entry)>>;
 
-    /// Durably replaces the entry, unless it is no longer `expected`. On success it calls
-    /// `on_change`, and calls for one name come in the order of their changes.
-    fn compare_and_set(
-        &self,
-        name: &Namespace,
-        expected: Option<&Entry>,
-        new: Option<&Entry>,
-        on_change: &mut dyn FnMut(),
-    ) -> Result<bool>;
+    /// Makes all of `swaps` or, if an entry is not as expected, none. On success it calls
+    /// `on_change`, and those calls come in the order of their changes. A change is durable no
+    /// later than any write that follows it.
+    fn compare_and_set(&self, swaps: &[Swap], on_change: &mut dyn FnMut()) -> Result<bool>;
 }
 
 /// Followed by the database, a NUL and the collection.
@@ -53,25 +73,68 @@ impl KvCatalog {
 }
 
 impl Entry {
+    /// A new, empty collection. Without `indexes` it gets its automatic one.
+    pub(crate) fn new(definition: Definition, mut indexes: Vec<Document>) -> Entry {
+        if indexes.is_empty() {
+            indexes.extend(index_spec::automatic(&definition));
+        }
+        let (uuid, generation, room) = (Uuid::new_v4(), Uuid::new_v4(), Vec::with_capacity(indexes.len()));
+        let mut entry = Entry { uuid, version: 0, generation, definition, indexes: room, next_index: 0 };
+        indexes.into_iter().for_each(|index| entry.add_index(index, IndexState::Ready));
+        entry
+    }
+
+    /// The indexes that users can see.
+    pub fn ready_indexes(&self) -> impl Iterator<Item = &IndexEntry> {
+        self.indexes.iter().filter(|index| index.state == IndexState::Ready)
+    }
+
+    pub fn index_specifications(&self) -> Vec<Document> {
+        self.ready_indexes().map(|index| index.specification.clone()).collect()
+    }
+
+    pub(crate) fn add_index(&mut self, specification: Document, state: IndexState) {
+        self.indexes.push(IndexEntry { id: self.next_index, specification, state });
+        self.next_index += 1;
+    }
+
     fn to_bytes(&self) -> Vec<u8> {
+        let index = |index: &IndexEntry| doc! {"id": i64::from(index.id), "state": index.state as i32, "spec": index.specification.clone()};
         let entry = doc! {
             "uuid": Value::uuid(self.uuid.into_bytes()),
             "version": self.version,
             "generation": Value::uuid(self.generation.into_bytes()),
-            "timeseries": self.time_series.as_ref().map(TimeSeries::to_document),
-            "indexes": Value::from_iter(self.indexes.iter().cloned()),
+            "options": self.definition.to_options(),
+            "indexes": Value::from_iter(self.indexes.iter().map(index)),
+            "nextIndex": i64::from(self.next_index),
         };
         entry.to_bytes()
     }
 
     fn parse(bytes: &[u8]) -> Result<Entry> {
+        let index = |index: &Document| {
+            let mut fields = Options::new("an index", index);
+            let state = match fields.required("state", Options::integer)? {
+                0 => IndexState::Ready,
+                1 => IndexState::Building,
+                _ => IndexState::Removing,
+            };
+            let (id, specification) =
+                (fields.required("id", Options::count)? as u32, fields.required("spec", Options::document)?);
+            fields.finish().map(|()| IndexEntry { id, specification, state })
+        };
         let mut fields = Options::new("a catalog entry", &Document::from_bytes(bytes)?);
         let entry = Entry {
             uuid: fields.required("uuid", Options::uuid).map(Uuid::from_bytes)?,
             version: fields.required("version", Options::integer)?,
             generation: fields.required("generation", Options::uuid).map(Uuid::from_bytes)?,
-            time_series: fields.document("timeseries")?.as_ref().map(TimeSeries::parse).transpose()?,
-            indexes: fields.required("indexes", Options::documents)?,
+            definition: Definition::parse(&fields.required("options", Options::document)?)?,
+            indexes: fields
+                .required("indexes", Options::documents)?
+                .iter()
+                .map(index)
+                .collect::<Result<_>>()?,
+            next_index: fields.required("nextIndex", Options::count)? as u32,
         };
         fields.finish().map(|()| entry)
     }
@@ -94,29 +157,24 @@ impl Catalog for KvCatalog {
         entries.into_iter().collect()
     }
 
-    fn compare_and_set(
-        &self,
-        name: &Namespace,
-        expected: Option<&Entry>,
-        new: Option<&Entry>,
-        on_change: &mut dyn FnMut(),
-    ) -> Result<bool> {
-        let key = [KEY_PREFIX, name.database.as_bytes(), b"\0", name.collection.as_bytes()].concat();
-        let changing = self.changing.lock();
-        let current =
-            self.shard.latest().get(&key).stored()?.map(|bytes| Entry::parse(&bytes)).transpose()?;
-        let identity = |entry: &Entry| (entry.uuid, entry.version);
-        if current.as_ref().map(identity) != expected.map(identity) {
-            return Ok(false);
+    fn compare_and_set(&self, swaps: &[Swap], on_change: &mut dyn FnMut()) -> Result<bool> {
+        let (_changing, mut changes) = (self.changing.lock(), Vec::new());
+        for Swap { name, expected, new } in swaps {
+            let key = [KEY_PREFIX, name.database.as_bytes(), b"\0", name.collection.as_bytes()].concat();
+            let current =
+                self.shard.latest().get(&key).stored()?.map(|bytes| Entry::parse(&bytes)).transpose()?;
+            let identity = |entry: &Entry| (entry.uuid, entry.version);
+            if current.as_ref().map(identity) != expected.map(identity) {
+                return Ok(false);
+            }
+            changes.push(match new.map(Entry::to_bytes) {
+                // An entry that could not be read back would keep the whole folder from opening.
+                Some(bytes) => Entry::parse(&bytes).map(|_| Change::Put(key, bytes))?,
+                None => Change::Delete(key),
+            });
         }
-        let change = match new {
-            // An entry that could not be read back would keep the whole folder from opening.
-            Some(entry) => Entry::parse(&entry.to_bytes()).map(|_| Change::Put(key, entry.to_bytes()))?,
-            None => Change::Delete(key),
-        };
-        let lsn = self.shard.append(Record::new(vec![change])).stored()?;
+        self.shard.append(Record::new(changes)).stored()?;
         on_change();
-        drop(changing);
-        self.shard.sync(lsn).stored().map(|()| true)
+        Ok(true)
     }
 }

@@ -1,7 +1,7 @@
 //! balde as a library: a [`Database`] of collections that can be written and queried.
 //!
 //! ```
-//! use balde_engine::{Config, Database, Insert, Namespace};
+//! use balde_engine::{Config, Database, Hint, Namespace, Snapshots};
 //! use balde_query::{Find, Parser};
 //! use balde_value::{Value, doc};
 //!
@@ -11,11 +11,12 @@
 //! database.create(&name, &doc! {"timeseries": doc! {"timeField": "at"}})?;
 //!
 //! let reading = doc! {"at": Value::Date(0), "celsius": 21.5}.to_bytes();
-//! database.insert(&name, &Insert::of(&[&reading]))?;
+//! database.insert(&name, &[&reading])?;
 //!
 //! let context = std::sync::Arc::new(database.context());
-//! let pipeline = Parser::new(context.clone()).find(&Find::default())?;
-//! let batch = pipeline.open(&*database.source(&name), &context)?.next()?;
+//! let mut parser = Parser::new(context.clone());
+//! let source = parser.read_from(Snapshots::new(&database, "home").open("readings", &Hint::default())?)?;
+//! let batch = parser.find(&Find::default())?.open(&*source, &context)?.next()?;
 //! assert_eq!(batch.unwrap().field("celsius").get(0), 21.5.into());
 //! database.close()?;
 //! # Ok::<(), Box<dyn std::error::Error>>(())
@@ -23,11 +24,12 @@
 
 mod catalog;
 mod database;
-mod indexes;
+mod definition;
+mod index_spec;
 mod measurements;
 mod namespace;
 mod ordinary;
-mod retry;
+
 mod scan;
 mod snapshots;
 mod time_series;
@@ -35,13 +37,14 @@ mod write;
 
 use balde_query::{Code, Error};
 
-pub use self::catalog::Entry;
-pub use self::database::{Collection, Config, Database};
+pub use self::catalog::{Entry, IndexEntry};
+pub use self::database::{Collection, Config, Database, IndexCounts, Statistics};
+pub use self::definition::Definition;
 pub use self::namespace::Namespace;
-pub use self::retry::Attempt;
+pub use self::ordinary::Hint;
 pub use self::snapshots::Snapshots;
 pub use self::time_series::TimeSeries;
-pub use self::write::{Insert, WriteOutcome};
+pub use self::write::{Action, Attempt, Effect, Image, Modify, Output, Report, Statement, Write};
 
 /// Gives storage errors the codes that clients know.
 trait Stored<T> {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use balde_query::{Code, Error, Result, SeriesFields, error};
-use balde_store::{Destination, Generation, Lsn, Rows, Store};
+use balde_store::{Destination, Generation, Rows, Store};
 use balde_value::bson::{MAX_DOCUMENT_BYTES, MAX_STORED_DEPTH, RawValue};
 use balde_value::vector::shred;
 use balde_value::{Malformed, Type, Vector};
@@ -20,15 +20,22 @@ pub struct Measurements {
 }
 
 impl Measurements {
-    pub(crate) fn insert(&self, store: &Store, collection: Uuid, batch: &mut Batch) -> Result<Lsn> {
-        let rows = accept(batch, &self.fields)?;
-        batch.outcome.written += rows.as_ref().map_or(0, Rows::len);
-        let changes = batch.retry_record().into_iter().collect();
-        let Some(rows) = rows else { return store.write(changes).stored() };
-        let SeriesFields { time: time_field, meta: meta_field } = self.fields.clone();
-        let destination =
-            Destination { collection, generation: self.generation.id(), time_field, meta_field };
-        store.insert(&self.generation, &destination, rows, changes, batch.insert.deadline).stored()
+    pub(crate) fn insert(
+        &self,
+        store: &Store,
+        collection: Uuid,
+        documents: &[&[u8]],
+        batch: &mut Batch,
+    ) -> Result<()> {
+        let lsn = accept(documents, &self.fields, batch).and_then(|rows| {
+            let changes = batch.retry_record().into_iter().collect();
+            let Some(rows) = rows else { return store.write(changes).stored() };
+            let SeriesFields { time: time_field, meta: meta_field } = self.fields.clone();
+            let destination =
+                Destination { collection, generation: self.generation.id(), time_field, meta_field };
+            store.insert(&self.generation, &destination, rows, changes, batch.write.deadline).stored()
+        });
+        batch.commit_ended(lsn)
     }
 }
 
@@ -63,16 +70,22 @@ fn refusal(document: &[u8], time_field: &str) -> Result<Option<Error>> {
 }
 
 /// The rows of the batch's documents, without those that it refuses.
-fn accept(batch: &mut Batch, fields: &SeriesFields) -> Result<Option<Rows>> {
-    if let Some(rows) = to_rows(batch.documents(), fields)? {
+fn accept(documents: &[&[u8]], fields: &SeriesFields, batch: &mut Batch) -> Result<Option<Rows>> {
+    if let Some(rows) = to_rows(documents, fields)? {
+        batch.inserted(documents.len());
         return Ok(Some(rows));
     }
     let mut accepted = Vec::new();
-    for (index, document) in batch.statements() {
-        match refusal(document, &fields.time)?.map(|error| batch.refuse(index, error)) {
-            None => accepted.push(document),
-            Some(true) => {}
-            Some(false) => break,
+    for document in documents {
+        match refusal(document, &fields.time)? {
+            Some(error) => batch.refuse(error),
+            None => {
+                accepted.push(*document);
+                batch.inserted(1);
+            }
+        }
+        if batch.is_stopped() {
+            break;
         }
     }
     if accepted.is_empty() {

@@ -5,6 +5,7 @@ use std::fmt;
 use balde_query::{Code, Result, ensure};
 use balde_value::Str;
 
+const TEMPORARY_PREFIX: &str = "system.temporary.";
 const MAX_DATABASE_BYTES: usize = 63;
 const MAX_NAMESPACE_BYTES: usize = 255;
 
@@ -20,6 +21,24 @@ impl Namespace {
         let is_valid = !collection.is_empty() && !collection.starts_with('.') && !collection.contains('\0');
         ensure!(is_valid, Code::INVALID_NAMESPACE, "{collection:?} is not a valid name for a collection");
         Ok(Namespace { database: database.into(), collection: collection.into() })
+    }
+
+    /// Reads `database.collection`.
+    pub fn parse(dotted: &str) -> Result<Namespace> {
+        let (database, collection) = dotted.split_once('.').unwrap_or((dotted, ""));
+        Namespace::new(database, collection)
+    }
+
+    /// A new name that no user can take, for a collection that a crash should not leave behind.
+    pub(crate) fn temporary(database: &Str) -> Namespace {
+        Namespace {
+            database: database.clone(),
+            collection: format!("{TEMPORARY_PREFIX}{}", uuid::Uuid::new_v4().simple()).into(),
+        }
+    }
+
+    pub(crate) fn is_temporary(&self) -> bool {
+        self.collection.starts_with(TEMPORARY_PREFIX)
     }
 
     pub fn check_database(name: &str) -> Result<()> {

@@ -1,34 +1,130 @@
-//! The collections of one database as one query sees them.
+//! The collections of one database as one query sees them, with views looked through.
 
 use std::sync::Arc;
 
-use balde_query::{Collections, Resolved, Result};
-use balde_value::Str;
+use balde_query::{Code, Collator, Collections, Parser, Resolved, Result, Source, ensure, fail};
+use balde_value::{Document, Str, Value};
 use hashbrown::HashMap;
 use parking_lot::Mutex;
 
-use crate::{Database, Namespace};
+use crate::database::Storage;
+use crate::ordinary::{Hint, TableSource};
+use crate::scan::SeriesSource;
+use crate::{Database, Definition, Namespace};
+
+const MAX_VIEW_DEPTH: usize = 20;
 
 /// Each collection is fixed when the query first names it.
 pub struct Snapshots {
     database: Arc<Database>,
     name: Str,
     resolved: Mutex<HashMap<Str, Resolved>>,
+    /// A view that is about to be defined, as if it were.
+    proposed: Option<(Str, Definition)>,
 }
 
 impl Snapshots {
     pub fn new(database: &Arc<Database>, name: &str) -> Snapshots {
-        Snapshots { database: database.clone(), name: name.into(), resolved: Mutex::default() }
+        Snapshots {
+            database: database.clone(),
+            name: name.into(),
+            resolved: Mutex::default(),
+            proposed: None,
+        }
+    }
+
+    /// The collection that a command names, to be read as its hint says. One that does not exist is empty.
+    pub fn open(&self, name: &str, hint: &Hint) -> Result<Resolved> {
+        let (mut name, mut stages, mut collation) =
+            (Namespace::new(&self.name, name)?, Vec::new(), None::<Document>);
+        for _ in 0..MAX_VIEW_DEPTH {
+            let collection = self.database.collection(&name);
+            let proposed = self
+                .proposed
+                .as_ref()
+                .filter(|(proposed, _)| *proposed == name.collection)
+                .map(|(_, definition)| definition);
+            let Some(definition) =
+                proposed.or(collection.as_ref().map(|collection| &collection.entry.definition))
+            else {
+                return Ok(Resolved {
+                    view_stages: stages,
+                    collation: collation.unwrap_or_default(),
+                    ..Resolved::default()
+                });
+            };
+            let collation = collation.get_or_insert_with(|| definition.collation.clone()).clone();
+            if let Some(view) = definition.view() {
+                ensure!(
+                    collation == definition.collation,
+                    Code::OPTION_NOT_ON_VIEW,
+                    "a view cannot read a view with another collation"
+                );
+                stages.splice(0..0, view.pipeline.iter().cloned());
+                name = Namespace::new(&self.name, &view.on)?;
+                continue;
+            }
+            let Some(collection) = &collection else { continue };
+            let source: Arc<dyn Source> = match &collection.storage {
+                Storage::Series(series) => {
+                    hint.check_for_time_series(&collection.entry)?;
+                    Arc::new(SeriesSource {
+                        snapshot: series.generation.snapshot(),
+                        fields: series.fields.clone(),
+                    })
+                }
+                _ => match TableSource::open(&self.database, &name)? {
+                    Some(table) => Arc::new(table.hinted(hint, &collection.entry)?),
+                    None => continue,
+                },
+            };
+            return Ok(Resolved {
+                source,
+                indexes: collection.entry.index_specifications(),
+                view_stages: stages,
+                collation,
+            });
+        }
+        fail!(
+            Code::GRAPH_CONTAINS_CYCLE,
+            "views read each other in a circle, or more than {MAX_VIEW_DEPTH} deep"
+        )
+    }
+
+    /// Fails if `definition` is of a view that could not be read under this name.
+    pub(crate) fn check_view(
+        database: &Arc<Database>,
+        name: &Namespace,
+        definition: &Definition,
+    ) -> Result<()> {
+        let Some(view) = definition.view() else { return Ok(()) };
+        let writes = |stage: &Value| ["$out", "$merge"].iter().any(|name| !stage.field(name).is_missing());
+        ensure!(
+            !view.pipeline.iter().any(writes),
+            Code::OPTION_NOT_ON_VIEW,
+            "a view's pipeline cannot write"
+        );
+        let proposed = Some((name.collection.clone(), definition.clone()));
+        let snapshots = Arc::new(Snapshots { proposed, ..Snapshots::new(database, &name.database) });
+        let resolved = snapshots.resolve(&name.collection)?;
+        let mut parser = Parser::new(Arc::new(database.context())).with_collections(snapshots);
+        parser.collator = Collator::parse(&resolved.collation)?;
+        parser.read_from(resolved).map(drop).map_err(|mut error| {
+            // Only a view that looks itself up nests without end.
+            if error.code == Code::PIPELINES_TOO_DEEP {
+                error.code = Code::GRAPH_CONTAINS_CYCLE;
+            }
+            error
+        })
     }
 }
 
 impl Collections for Snapshots {
     fn resolve(&self, name: &str) -> Result<Resolved> {
-        let name = Namespace::new(&self.name, name)?;
-        let resolve = || {
-            let indexes = self.database.collection(&name).map(|collection| collection.entry.indexes.clone());
-            Resolved { source: self.database.source(&name), indexes: indexes.unwrap_or_default() }
-        };
-        Ok(self.resolved.lock().entry(name.collection.clone()).or_insert_with(resolve).clone())
+        let mut resolved = self.resolved.lock();
+        if let Some(known) = resolved.get(name) {
+            return Ok(known.clone());
+        }
+        Ok(resolved.entry(name.into()).or_insert(self.open(name, &Hint::default())?).clone())
     }
 }

@@ -84,6 +84,14 @@ impl TimeSeries {
         Ok(TimeSeries { fields, granularity: Some(name), bucket_span_seconds: own_span })
     }
 
+    /// The same collection with the granularity or the span that `collMod` gives.
+    pub fn with_buckets(&self, buckets: &Document) -> Result<TimeSeries> {
+        let mut specification =
+            doc! {"timeField": self.fields.time.clone(), "metaField": self.fields.meta.clone()};
+        specification.extend(buckets.clone());
+        if buckets.is_empty() { Ok(self.clone()) } else { TimeSeries::parse(&specification) }
+    }
+
     pub fn to_document(&self) -> Document {
         let span = self.bucket_span_seconds as i32;
         doc! {

@@ -7,7 +7,7 @@ use std::borrow::Cow;
 use std::cmp::Ordering;
 use std::sync::Arc;
 
-use balde_value::{Document, Str, Value, Vector};
+use balde_value::{Document, Str, Value, Vector, doc};
 use icu_collator::options::{AlternateHandling, CaseLevel, CollatorOptions, MaxVariable, Strength};
 use icu_collator::preferences::{CollationCaseFirst, CollationNumericOrdering};
 use icu_collator::{CollatorBorrowed, CollatorPreferences};
@@ -17,7 +17,13 @@ use crate::{Code, Options, Result, ensure, error, fail};
 
 /// By default strings compare by their bytes.
 #[derive(Clone, Default)]
-pub struct Collator(Option<Arc<CollatorBorrowed<'static>>>);
+pub struct Collator(Option<Arc<(CollatorBorrowed<'static>, Str)>>);
+
+impl PartialEq for Collator {
+    fn eq(&self, other: &Collator) -> bool {
+        self.is_simple() == other.is_simple() && self.specification() == other.specification()
+    }
+}
 
 /// The value of an option that names one of a few `choices`.
 fn choice<T: Copy>(options: &mut Options, name: &str, choices: &[(&str, T)]) -> Result<Option<T>> {
@@ -103,9 +109,32 @@ impl Collator {
         given.string("version")?;
         given.finish()?;
         let collator = icu_collator::Collator::try_new(preferences, options);
-        Ok(Collator(Some(Arc::new(
-            collator.map_err(|cause| error!(Code::BAD_VALUE, "the collation cannot be used: {cause}"))?,
-        ))))
+        let collator =
+            collator.map_err(|cause| error!(Code::BAD_VALUE, "the collation cannot be used: {cause}"))?;
+        Ok(Collator(Some(Arc::new((collator, name)))))
+    }
+
+    /// With every default filled in, so that collations that mean the same are equal.
+    pub fn specification(&self) -> Document {
+        let Some((collator, locale)) = self.0.as_deref() else { return Document::new() };
+        let options = collator.resolved_options();
+        doc! {
+            "locale": locale.clone(),
+            "caseLevel": options.case_level == CaseLevel::On,
+            "caseFirst": match options.case_first {
+                CollationCaseFirst::Upper => "upper",
+                CollationCaseFirst::Lower => "lower",
+                _ => "off",
+            },
+            "strength": (options.strength as i32 + 1).min(5),
+            "numericOrdering": options.numeric == CollationNumericOrdering::True,
+            "alternate": if options.alternate_handling == AlternateHandling::Shifted { "shifted" } else { "non-ignorable" },
+            "maxVariable": if options.max_variable == MaxVariable::Space { "space" } else { "punct" },
+            "normalization": false,
+            "backwards": locale.starts_with("fr_CA"),
+            // Drivers compare a collation with what MongoDB echoes, which names its own tables.
+            "version": "57.1",
+        }
     }
 
     pub fn is_simple(&self) -> bool {
@@ -114,7 +143,7 @@ impl Collator {
 
     /// A value that compares with other keys as `value` does under the collation.
     pub fn key<'a>(&self, value: &'a Value) -> Cow<'a, Value> {
-        let Some(collator) = &self.0 else { return Cow::Borrowed(value) };
+        let Some((collator, _)) = self.0.as_deref() else { return Cow::Borrowed(value) };
         Cow::Owned(match value {
             Value::String(text) | Value::Symbol(text) => {
                 let mut bytes = Vec::new();

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use balde_value::Malformed;
+use balde_value::{Document, Malformed};
 
 /// An error code. Those without a name stand for one particular check in MongoDB.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,6 +26,7 @@ macro_rules! codes {
 codes! {
     INTERNAL = 1, "InternalError";
     BAD_VALUE = 2, "BadValue";
+    GRAPH_CONTAINS_CYCLE = 5, "GraphContainsCycle";
     FAILED_TO_PARSE = 9, "FailedToParse";
     UNAUTHORIZED = 13, "Unauthorized";
     TYPE_MISMATCH = 14, "TypeMismatch";
@@ -57,11 +58,17 @@ codes! {
     UNSATISFIABLE_WRITE_CONCERN = 100, "UnsatisfiableWriteConcern";
     NOT_EXACT_VALUE_FIELD = 111, "NotExactValueField";
     NOT_SUPPORTED = 115, "CommandNotSupported";
+    VALIDATION_FAILURE = 121, "DocumentValidationFailure";
     EXCEEDED_MEMORY_LIMIT = 146, "ExceededMemoryLimit";
+    NOT_ON_VIEW = 166, "CommandNotSupportedOnView";
+    OPTION_NOT_ON_VIEW = 167, "OptionNotSupportedOnView";
     INVALID_PIPELINE_OPERATOR = 168, "InvalidPipelineOperator";
+    PARALLEL_ARRAYS = 171, "CannotIndexParallelArrays";
+    QUERY_PLAN_KILLED = 175, "QueryPlanKilled";
     INVALID_INDEX_OPTION = 197, "InvalidIndexSpecificationOption";
     QUERY_FEATURE_NOT_ALLOWED = 224, "QueryFeatureNotAllowed";
     TRANSACTION_TOO_OLD = 225, "TransactionTooOld";
+    PIPELINES_TOO_DEEP = 232, "MaxSubPipelineDepthExceeded";
     CONVERSION_FAILURE = 241, "ConversionFailure";
     NO_QUERY_EXECUTION_PLANS = 291, "NoQueryExecutionPlans";
     DISK_USE_NOT_ALLOWED = 292, "QueryExceededMemoryLimitNoDiskUseAllowed";
@@ -88,6 +95,8 @@ impl From<i32> for Code {
 pub struct Error {
     pub code: Code,
     pub message: String,
+    /// More fields for the reply, such as the key that was a duplicate.
+    pub details: Document,
 }
 
 pub type Result<T> = std::result::Result<T, Error>;
@@ -102,7 +111,11 @@ impl Error {
             message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
             message.push('…');
         }
-        Error { code: code.into(), message }
+        Error { code: code.into(), message, details: Document::new() }
+    }
+
+    pub fn with_details(self, details: Document) -> Error {
+        Error { details, ..self }
     }
 }
 

@@ -23,18 +23,23 @@ mod sort;
 mod source;
 mod stages;
 mod update;
+mod view;
 mod window;
 
 pub use collation::Collator;
 pub use context::{Context, MemoryPool, ScanCounts};
 pub use error::{Code, Error, Result};
 pub use exec::{STACK_BYTES, Stream};
+pub use expr::Comparison;
 pub use filter::Filter;
+pub use geo::check_locations;
 pub use options::Options;
 pub use parser::Parser;
 pub use pipeline::{Explained, Find, Pipeline};
+pub use sort::{Sort, SortKeys, for_each_key};
 pub use source::{
     Batches, Collections, Direction, Outline, Piece, Resolved, Scan, ScanRequest, SeriesFields, SeriesOrder,
     Source,
 };
 pub use update::Update;
+pub use view::View;

@@ -30,6 +30,11 @@ impl Options {
         index.map_or(Value::Missing, |index| self.fields.remove(index).1)
     }
 
+    /// Like [`Options::take`], but leaves the option for somebody else to read too.
+    pub fn peek(&self, name: &str) -> &Value {
+        self.fields.iter().find(|(field, _)| field == name).map_or(&Value::Missing, |(_, value)| value)
+    }
+
     /// All options that are left, for somebody else to read.
     pub fn take_rest(&mut self) -> Document {
         self.fields.drain(..).collect()

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use balde_value::bson::MAX_MESSAGE_DEPTH;
-use balde_value::{Document, Path, Str, Value};
+use balde_value::{Document, Path, Str, Value, Vector};
 
-use crate::expr::{Expr, VariableId};
-use crate::{Code, Collator, Collections, Context, Resolved, Result, ensure, fail};
+use crate::expr::{Expr, Scope, VariableId};
+use crate::{Code, Collator, Collections, Context, Resolved, Result, Source, ensure, fail};
 
 #[derive(Clone)]
 enum Binding {
@@ -48,11 +48,11 @@ impl Parser {
     }
 
     /// Another collection, or an empty one, and a parser for pipelines on it.
-    pub(crate) fn enter(&self, name: Option<&str>) -> Result<(Resolved, Parser)> {
+    pub(crate) fn enter(&self, name: Option<&str>) -> Result<(Arc<dyn Source>, Parser)> {
         const MAX_DEPTH: usize = 20;
         ensure!(
             self.depth < MAX_DEPTH,
-            232,
+            Code::PIPELINES_TOO_DEEP,
             "pipelines on other collections can nest at most {MAX_DEPTH} deep"
         );
         let collection = match (name, &self.collections) {
@@ -62,8 +62,15 @@ impl Parser {
             }
             (None, _) => Resolved::default(),
         };
-        let parser = Parser { indexes: collection.indexes.clone(), depth: self.depth + 1, ..self.clone() };
-        Ok((collection, parser))
+        let is_alike =
+            collection.view_stages.is_empty() || collection.collation == self.collator.specification();
+        ensure!(is_alike, Code::OPTION_NOT_ON_VIEW, "a view can only be read with its own collation");
+        let mut parser = Parser { depth: self.depth + 1, ..self.clone() };
+        Ok((parser.read_from(collection)?, parser))
+    }
+
+    pub(crate) fn without_variables(&self) -> Parser {
+        Parser { bindings: Vec::new(), ..self.clone() }
     }
 
     /// Evaluates a command's `let`, whose variables are constants to the whole query.
@@ -77,6 +84,17 @@ impl Parser {
                 "the variable '{name}' of a command cannot refer to a field"
             );
             self.bind_constant(name, expr.evaluate_alone(&self.context)?);
+        }
+        Ok(())
+    }
+
+    /// Binds variables whose expressions read the fields of `document`.
+    pub fn bind_from(&mut self, variables: &Document, document: &Value) -> Result<()> {
+        let row = Vector::from_values(vec![document.clone()]);
+        for (name, specification) in variables.iter() {
+            check_variable_name(name)?;
+            let value = self.expression(specification)?.evaluate(&Scope::new(&row, &self.context))?.get(0);
+            self.bind_constant(name, value);
         }
         Ok(())
     }

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use balde_value::vector::Summary;
-use balde_value::{Document, Fields, Path, Str, Vector, doc};
+use balde_value::{Document, Fields, Path, Str, Value, Vector, doc};
 
 use crate::expr::{Expr, Scope};
 use crate::sort::{Sort, SortKeys};
 use crate::stages::nested::{self, Obstacle};
-use crate::{Context, Filter, Result};
+use crate::view::View;
+use crate::{Context, Filter, Result, Stream};
 
 /// The fields that give a time series its structure.
 #[derive(Clone, Debug, PartialEq)]
@@ -44,7 +45,7 @@ pub struct ScanRequest {
     /// Lets a time series give slices of whole series, in this order.
     pub series_order: Option<SeriesOrder>,
     /// The sort that the rows go straight to. With a limit, the scan need give no row beyond it.
-    pub(crate) sort: Option<Sort>,
+    pub sort: Option<Sort>,
 }
 
 /// An order of series, by keys that depend only on their meta values.
@@ -85,11 +86,20 @@ pub struct Resolved {
     pub source: Arc<dyn Source>,
     /// As `listIndexes` shows them.
     pub indexes: Vec<Document>,
+    /// For a view, the pipeline that its documents come from. The source is the collection under it.
+    pub view_stages: Vec<Value>,
+    /// How the collection compares strings, unless a query says otherwise.
+    pub collation: Document,
 }
 
 impl Default for Resolved {
     fn default() -> Resolved {
-        Resolved { source: Arc::new(Batches::default()), indexes: Vec::new() }
+        Resolved {
+            source: Arc::new(Batches::default()),
+            indexes: Vec::new(),
+            view_stages: Vec::new(),
+            collation: Document::new(),
+        }
     }
 }
 
@@ -114,6 +124,10 @@ pub trait Source: Send + Sync {
     /// Whether a filter for a value at `path` reads little more than what it finds.
     fn finds_quickly(&self, _path: &Path) -> bool {
         false
+    }
+
+    fn as_view(&self) -> Option<&View> {
+        None
     }
 
     /// The same snapshot, if scanning it again is cheaper than keeping what a scan gave.
@@ -165,20 +179,22 @@ pub struct Outline {
 pub struct Batches(pub Vec<Vector>);
 
 struct BatchScan {
-    batches: std::vec::IntoIter<Vector>,
+    batches: Box<dyn Stream>,
     filter: Arc<Filter>,
     context: Arc<Context>,
 }
 
 struct BatchPiece(Vector, Arc<Filter>, Arc<Context>);
 
+/// A scan of the rows of `batches` that pass `filter`.
+pub(crate) fn scan_stream(batches: Box<dyn Stream>, filter: Filter, context: &Arc<Context>) -> Box<dyn Scan> {
+    Box::new(BatchScan { batches, filter: filter.into(), context: context.clone() })
+}
+
 impl Source for Batches {
     fn scan(&self, request: ScanRequest, context: &Arc<Context>) -> Result<Box<dyn Scan>> {
-        Ok(Box::new(BatchScan {
-            batches: self.0.clone().into_iter(),
-            filter: request.filter.into(),
-            context: context.clone(),
-        }))
+        let mut batches = self.0.clone().into_iter();
+        Ok(scan_stream(Box::new(move || Ok(batches.next())), request.filter, context))
     }
 }
 
@@ -186,7 +202,7 @@ impl Scan for BatchScan {
     fn next_piece(&mut self) -> Result<Option<Box<dyn Piece>>> {
         Ok(self
             .batches
-            .next()
+            .next()?
             .map(|batch| Box::new(BatchPiece(batch, self.filter.clone(), self.context.clone())) as _))
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use balde_engine::{Database, Namespace};
-use balde_query::{Code, Options, Result, ensure, error, fail};
+use balde_query::{Code, Context, Options, Result, ensure, error, fail};
 use balde_value::{Document, Str, Value};
 
 use crate::connection::Connection;
@@ -132,6 +132,27 @@ impl<'a> Command<'a> {
 
     pub fn database(&self) -> &'a Arc<Database> {
         &self.connection.server.database
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.time_limit.map(|limit| self.started + limit)
+    }
+
+    /// Unlike a query, a write goes on if its client leaves: one with `w: 0` never waits.
+    pub fn write_context(&self) -> Arc<Context> {
+        let context = self.database().context();
+        context.watch(self.deadline(), None);
+        Arc::new(context)
+    }
+
+    pub fn check_admin(&self) -> Result<()> {
+        ensure!(
+            self.database_name == "admin",
+            Code::UNAUTHORIZED,
+            "{} runs only on the admin database",
+            self.name
+        );
+        Ok(())
     }
 
     /// The collection that the command names.

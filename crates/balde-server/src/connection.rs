@@ -129,7 +129,7 @@ fn recycle(buffer: &mut Vec<u8>) {
     if buffer.capacity() > SMALL_MESSAGE_BYTES { *buffer = Vec::new() } else { buffer.clear() }
 }
 
-fn describe_failure(Error { code, message }: Error) -> Document {
+fn describe_failure(Error { code, message, details }: Error) -> Document {
     if matches!(
         code,
         Code::INTERNAL | Code::DATA_CORRUPTION | Code::OPERATION_FAILED | Code::OUT_OF_DISK_SPACE
@@ -137,5 +137,8 @@ fn describe_failure(Error { code, message }: Error) -> Document {
         tracing::error!("a command failed: {message}");
     }
     let labels = (code == Code::SHUTDOWN_IN_PROGRESS).then(|| Value::from_iter(["RetryableWriteError"]));
-    doc! {"ok": 0.0, "errmsg": message, "code": code.0, "codeName": code.name(), "errorLabels": labels}
+    let mut fields =
+        doc! {"ok": 0.0, "errmsg": message, "code": code.0, "codeName": code.name(), "errorLabels": labels};
+    fields.extend(details);
+    fields
 }

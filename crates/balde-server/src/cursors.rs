@@ -107,11 +107,9 @@ impl Cursor {
                 return Ok(None);
             }
             let (batch, start) = &mut self.batch;
-            let mut rows = batch.slice(*start..batch.len().min(*start + self.rows_per_pack.min(wanted_rows)));
+            let rows = batch.slice(*start..batch.len().min(*start + self.rows_per_pack.min(wanted_rows)));
             // These rows may be far larger than the last, or share a value that is.
-            while rows.expanded_bytes() > 4 * PACK_BYTES && rows.len() > 1 {
-                rows = rows.slice(0..rows.len() / 2);
-            }
+            let rows = rows.first_within(4 * PACK_BYTES);
             // A small value takes up to a dozen times its BSON in memory.
             check_size(if rows.len() == 1 { rows.expanded_bytes() / 12 } else { 0 })?;
             *start += rows.len();

@@ -31,9 +31,9 @@ pub struct Server {
 impl Server {
     /// `memory_bytes` is the whole process's, of which messages and connections take their parts.
     /// Connections also leave some of the process's `open_files` to the database.
-    pub fn start(database: Database, memory_bytes: usize, open_files: usize) -> io::Result<Arc<Server>> {
+    pub fn start(database: Arc<Database>, memory_bytes: usize, open_files: usize) -> io::Result<Arc<Server>> {
         let server = Arc::new(Server {
-            database: Arc::new(database),
+            database,
             cursors: Cursors::default(),
             requests: Admission::new(memory_bytes / 16),
             replies: Admission::new(memory_bytes / 16),
@@ -49,8 +49,8 @@ impl Server {
                 std::thread::sleep(HOUSEKEEPING_INTERVAL);
                 let Some(server) = weak.upgrade() else { break };
                 server.cursors.expire();
-                if let Err(error) = server.database.expire_retry_records() {
-                    tracing::error!("expiring retry records failed: {error}");
+                if let Err(error) = server.database.expire() {
+                    tracing::error!("expiry failed: {error}");
                 }
             }
         })?;

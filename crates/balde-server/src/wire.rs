@@ -3,7 +3,7 @@
 use balde_query::{Code, Result, ensure, fail};
 use balde_value::bson::{Elements, MAX_DOCUMENT_BYTES, MAX_MESSAGE_DEPTH, RawValue, split_document};
 use balde_value::codec::{Reader, TRUNCATED, utf8};
-use balde_value::{Document, Type, Value};
+use balde_value::{Document, Type};
 
 pub const HEADER_BYTES: usize = 16;
 pub const MAX_MESSAGE_BYTES: usize = 48_000_000;

@@ -63,12 +63,26 @@ impl Generation {
         Snapshot { segments: state.segments.clone(), runs, cache: self.cache.clone() }
     }
 
-    /// The stored segments' size, plus the memory of the rows that wait to join them.
-    pub fn size_bytes(&self) -> u64 {
+    pub fn sizes(&self) -> Sizes {
         let state = self.state.lock();
-        let stored = state.segments.iter().filter_map(|segment| segment.home()).map(|home| home.size_bytes);
-        stored.sum::<u64>() + state.head_bytes() as u64
+        let (rows, bytes) =
+            (state.head.as_ref().map_or(0, |head| head.rows()) as u64, state.head_bytes() as u64);
+        let mut sizes = Sizes { rows, flat_bytes: bytes, stored_bytes: bytes };
+        for segment in state.segments.iter() {
+            sizes.rows += segment.info().rows as u64;
+            sizes.flat_bytes += segment.info().flat_bytes as u64;
+            sizes.stored_bytes += segment.home().map_or(0, |home| home.size_bytes);
+        }
+        sizes
     }
+}
+
+/// Rows that wait to be flushed count as their memory.
+pub struct Sizes {
+    pub rows: u64,
+    /// As decoded columns.
+    pub flat_bytes: u64,
+    pub stored_bytes: u64,
 }
 
 #[derive(Clone)]

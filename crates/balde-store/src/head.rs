@@ -30,7 +30,7 @@ pub struct Run {
 
 enum Contents {
     /// Earlier runs, and the rows that came after them.
-    Unsorted(Vec<Arc<Run>>, Pile),
+    Unsorted(Vec<Arc<Run>>, Box<Pile>),
     Sorted(Arc<Segment>),
 }
 
@@ -124,7 +124,7 @@ impl Head {
                     (joined, times.union(run.times), size_bytes + run.size_bytes);
                 (lsns, start) = (*run.lsns.start()..=*lsns.end(), start - 1);
             }
-            let contents = Mutex::new(Contents::Unsorted(self.runs.split_off(start), pile));
+            let contents = Mutex::new(Contents::Unsorted(self.runs.split_off(start), pile.into()));
             self.runs.push(Arc::new(Run { footprint, times, lsns, size_bytes, contents }));
         }
         &self.runs

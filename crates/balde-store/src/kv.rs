@@ -76,8 +76,8 @@ impl Kv {
 
     pub fn apply(&self, changes: &[Change]) {
         let _snapshots = self.snapshots.lock();
-        let seqno = self.seqnos.next();
         for change in changes {
+            let seqno = self.seqnos.next();
             match change {
                 Change::Put(key, value) => self.tree.insert(&key[..], &value[..], seqno),
                 Change::Delete(key) => self.tree.remove(&key[..], seqno),
@@ -111,6 +111,12 @@ impl Kv {
         describe(&self.dir, self.tree.flush(&self.tree.get_flush_lock(), self.watermark()))?;
         let strategy = Arc::new(lsm_tree::compaction::Leveled::default());
         describe(&self.dir, self.tree.compact(strategy, self.watermark()))
+    }
+
+    /// Merges all tables into one run, which drops what was deleted or overwritten.
+    pub fn compact(&self) -> Result<()> {
+        const TABLE_BYTES: u64 = 64 << 20;
+        describe(&self.dir, self.tree.major_compact(TABLE_BYTES, self.watermark()))
     }
 
     fn get_at(&self, seqno: SeqNo, key: &[u8]) -> Result<Option<Vec<u8>>> {

@@ -35,7 +35,7 @@ pub use cache::Weigh;
 pub use clock::{Clock, SystemClock};
 pub use error::{Error, Result};
 pub use folder::Folder;
-pub use generation::{Generation, Snapshot};
+pub use generation::{Generation, Sizes, Snapshot};
 pub use kv::{KvRead, MAX_KEY_BYTES, after_prefix};
 pub use record::{Change, Destination, Record};
 pub use rows::Rows;

@@ -29,7 +29,7 @@ const PUT: u8 = 0;
 const DELETE: u8 = 1;
 const INSERT: u8 = 2;
 
-/// A commit, encoded and ready for the log. No key may change twice in one.
+/// A commit, encoded and ready for the log.
 pub struct Record {
     pub(crate) changes: Vec<Change>,
     pub(crate) frame: Frame,

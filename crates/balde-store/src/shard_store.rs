@@ -39,6 +39,9 @@ pub trait ShardStore: Send + Sync {
     /// back at once, and otherwise when that is worth its cost.
     fn trim(&self, lsn: Lsn, now: bool) -> Result<()>;
 
+    /// Gives back the space of the keys that were deleted before the last trim.
+    fn compact(&self) -> Result<()>;
+
     fn commit(&self, changes: Vec<Change>) -> Result<()> {
         self.sync(self.append(Record::new(changes))?)
     }
@@ -153,6 +156,11 @@ impl ShardStore for LocalShardStore {
             }
             Ok(())
         })
+    }
+
+    fn compact(&self) -> Result<()> {
+        let _no_checkpoint = self.log_start.lock();
+        self.kv.compact()
     }
 
     fn overdue_lsn(&self) -> Lsn {

@@ -215,6 +215,12 @@ impl Store {
         self.shared.trim_log(true)
     }
 
+    /// Gives back the space of the log, and of deleted keys.
+    pub fn compact_keys(&self) -> Result<()> {
+        self.shared.trim_log(true)?;
+        self.shared.shard.compact()
+    }
+
     /// Refuses further writes and flushes everything, so that the next start has no log to read.
     pub fn close(&self) -> Result<()> {
         if !self.stop() {

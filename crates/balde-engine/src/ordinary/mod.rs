@@ -1,22 +1,35 @@
 //! Ordinary collections: documents as values in the key-value store.
 //!
 //! ```text
-//! o generation                    its counts; also marks that the generation has keys
-//! d generation record             a document. Records are numbered in the order of insertion
-//! x generation index key          the record with that key
+//! o generation                         its counts; also marks that the generation has keys
+//! d generation record                  a document. Records are numbered in the order of insertion
+//! x generation index key [record]      an index entry. A unique index leaves the record out of the key
 //! ```
 
-mod insert;
+mod access;
+mod bounds;
+mod counts;
+mod edit;
+mod hint;
+mod index;
+mod modify;
+mod schema;
 mod source;
+mod validate;
+mod walk;
 
 use std::ops::ControlFlow;
 
-use balde_query::{Code, Result, error};
+use balde_query::Result;
 use balde_store::{Change, KvRead, Store, after_prefix};
-use balde_value::codec::{Reader, Writer};
 use parking_lot::Mutex;
 use uuid::Uuid;
 
+use self::counts::Counts;
+pub use self::edit::Edit;
+pub use self::hint::Hint;
+pub use self::modify::{Search, modify};
+pub use self::schema::Schema;
 pub use self::source::TableSource;
 use crate::Stored;
 
@@ -28,9 +41,14 @@ const INDEX_PREFIX: u8 = b'x';
 #[derive(Clone, Copy)]
 pub struct Keyspace(pub Uuid);
 
+/// The record that a document's key, or an index entry's value, ends in.
+fn record_in(bytes: &[u8]) -> u64 {
+    bytes.last_chunk().map_or(u64::MAX, |record| u64::from_be_bytes(*record))
+}
+
 impl Keyspace {
     fn prefix(self, kind: u8) -> Vec<u8> {
-        let mut key = Vec::with_capacity(48);
+        let mut key = Vec::with_capacity(64);
         key.push(kind);
         key.extend(self.0.as_bytes());
         key
@@ -48,7 +66,7 @@ impl Keyspace {
         key
     }
 
-    fn counts(self, kv: &dyn KvRead) -> Result<Counts> {
+    pub fn counts(self, kv: &dyn KvRead) -> Result<Counts> {
         kv.get(&self.prefix(COUNTS_PREFIX))
             .stored()?
             .map_or(Ok(Counts::default()), |bytes| Counts::parse(&bytes))
@@ -59,6 +77,10 @@ impl Keyspace {
         [DOCUMENT_PREFIX, INDEX_PREFIX, COUNTS_PREFIX]
             .into_iter()
             .try_for_each(|kind| purge_prefix(store, self.prefix(kind)))
+    }
+
+    pub fn purge_index(self, store: &Store, index: u32) -> Result<()> {
+        purge_prefix(store, self.index(index))
     }
 
     /// The generations that have keys.
@@ -72,6 +94,10 @@ impl Keyspace {
     }
 }
 
+fn go_on_if(holds: bool) -> ControlFlow<()> {
+    if holds { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+}
+
 fn purge_prefix(store: &Store, mut from: Vec<u8>) -> Result<()> {
     const KEYS_PER_COMMIT: usize = 4096;
     let end = after_prefix(&from);
@@ -79,61 +105,47 @@ fn purge_prefix(store: &Store, mut from: Vec<u8>) -> Result<()> {
         let mut keys = Vec::new();
         let mut visit = |key: &[u8], _: &[u8]| {
             keys.push(key.to_vec());
-            if keys.len() < KEYS_PER_COMMIT { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+            go_on_if(keys.len() < KEYS_PER_COMMIT)
         };
         store.shard().latest().range(&from..&end, false, &mut visit).stored()?;
-        let Some(last) = keys.last() else { return Ok(()) };
+        let (Some(last), is_all) = (keys.last(), keys.len() < KEYS_PER_COMMIT) else { return Ok(()) };
         from.clone_from(last);
         store.write(keys.into_iter().map(Change::Delete).collect()).stored()?;
-    }
-}
-
-#[derive(Clone, Copy, Default)]
-pub struct Counts {
-    next_record: u64,
-    pub documents: u64,
-    pub bytes: u64,
-}
-
-impl Counts {
-    fn parse(bytes: &[u8]) -> Result<Counts> {
-        let parse = |reader: &mut Reader| {
-            Some(Counts {
-                next_record: reader.varint().ok()?,
-                documents: reader.varint().ok()?,
-                bytes: reader.varint().ok()?,
-            })
-        };
-        parse(&mut Reader(bytes))
-            .ok_or_else(|| error!(Code::DATA_CORRUPTION, "a collection's counts cannot be read"))
-    }
-
-    fn to_change(self, keyspace: Keyspace) -> Change {
-        let mut value = Vec::new();
-        [self.next_record, self.documents, self.bytes].into_iter().for_each(|count| value.put_varint(count));
-        Change::Put(keyspace.prefix(COUNTS_PREFIX), value)
+        if is_all {
+            return Ok(());
+        }
     }
 }
 
 /// An ordinary collection's generation.
 pub struct Table {
     pub keyspace: Keyspace,
-    /// Held from reading what a write depends on until it is committed. True once dropped.
-    writing: Mutex<bool>,
+    /// Held from reading what a write depends on until it is committed.
+    writing: Mutex<Writing>,
+}
+
+#[derive(Default)]
+struct Writing {
+    /// A write that looked up an earlier version of the catalog entry has to look again.
+    min_version: i64,
+    /// As they were last committed, once they have been read.
+    counts: Option<Counts>,
 }
 
 impl Table {
     pub fn new(generation: Uuid) -> Table {
-        Table { keyspace: Keyspace(generation), writing: Mutex::new(false) }
+        Table { keyspace: Keyspace(generation), writing: Mutex::default() }
     }
 
-    pub fn counts(&self, kv: &dyn KvRead) -> Result<Counts> {
-        self.keyspace.counts(kv)
+    /// Waits for writes that go by this version of the catalog entry, and admits no more.
+    pub fn retire_version(&self, version: i64) {
+        let mut writing = self.writing.lock();
+        writing.min_version = writing.min_version.max(version.saturating_add(1));
     }
 
     /// Deletes a table that no catalog entry points to any more.
     pub fn delete(&self, store: &Store) -> Result<()> {
-        *self.writing.lock() = true;
+        self.retire_version(i64::MAX);
         self.keyspace.purge(store)
     }
 }

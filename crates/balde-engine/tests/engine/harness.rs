@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use balde_engine::{Config, Database, Insert, Namespace};
+use balde_engine::{Config, Database, Hint, Namespace, Report, Snapshots, Statement, Write};
 use balde_query::{Context, Parser, Result, Source};
 use balde_value::{Document, Value, doc};
 use tempfile::TempDir;
 
 pub struct Harness {
-    database: Option<Database>,
+    database: Option<Arc<Database>>,
     pub folder: TempDir,
     pub name: Namespace,
     config: Config,
@@ -22,7 +22,7 @@ impl Harness {
         Harness { database: Some(database), folder, name, config }
     }
 
-    pub fn database(&self) -> &Database {
+    pub fn database(&self) -> &Arc<Database> {
         self.database.as_ref().unwrap()
     }
 
@@ -42,9 +42,17 @@ impl Harness {
     pub fn insert(&self, documents: &[Document]) {
         let bytes: Vec<Vec<u8>> = documents.iter().map(Document::to_bytes).collect();
         let slices: Vec<&[u8]> = bytes.iter().map(Vec::as_slice).collect();
-        let outcome =
-            self.database().insert(&self.name, &Insert { durable: false, ..Insert::of(&slices) }).unwrap();
-        assert_eq!(outcome.written, documents.len(), "{:?}", outcome.errors);
+        let report = self.write(Statement::Insert(&slices));
+        assert_eq!((report.done, report.first_error().ok()), (documents.len(), Some(())), "{report:?}");
+    }
+
+    pub fn write(&self, statement: Statement) -> Report {
+        let write = Write { durable: false, ..Write::new(Arc::new(self.database().context())) };
+        self.database().write(&write, &[(self.name.clone(), statement)]).unwrap()
+    }
+
+    pub fn source(&self, hint: &Hint) -> Arc<dyn Source> {
+        Snapshots::new(self.database(), &self.name.database).open(&self.name.collection, hint).unwrap().source
     }
 
     pub fn run_on(&self, source: &dyn Source, pipeline: &[Value]) -> Result<(Vec<Value>, Arc<Context>)> {
@@ -58,7 +66,7 @@ impl Harness {
     }
 
     pub fn run(&self, pipeline: &[Value]) -> Result<(Vec<Value>, Arc<Context>)> {
-        self.run_on(&*self.database().source(&self.name), pipeline)
+        self.run_on(&*self.source(&Hint::default()), pipeline)
     }
 }
 

@@ -10,3 +10,4 @@ mod sphere;
 
 pub(crate) use self::near::is_near;
 pub use self::region::Region;
+pub use self::shape::check_locations;

@@ -1,6 +1,6 @@
 //! Shapes on the sphere, as GeoJSON and legacy pairs describe them.
 
-use balde_value::Value;
+use balde_value::{Str, Value};
 
 use super::plane::{Pair, members};
 use super::sphere::{Edge, Point, Polygon, Ring};
@@ -63,6 +63,22 @@ fn is_oriented(geometry: &Value) -> Result<bool> {
             Ok(true)
         }
         _ => fail!(BAD, "{system} is not a known coordinate reference system"),
+    }
+}
+
+/// Fails if `value` has something at `path` that a 2dsphere index could not hold.
+pub fn check_locations(value: &Value, path: &[Str]) -> Result<()> {
+    match (value, path) {
+        (Value::Array(items), _)
+            if !path.is_empty() || items.first().is_none_or(|first| !first.is_number()) =>
+        {
+            items.iter().try_for_each(|item| check_locations(item, path))
+        }
+        _ if value.is_nullish() => Ok(()),
+        (_, [name, rest @ ..]) => check_locations(value.field(name), rest),
+        (_, []) => Shape::parse(value)
+            .map(drop)
+            .map_err(|cause| error!(16755, "a 2dsphere index cannot hold {value}: {}", cause.message)),
     }
 }
 

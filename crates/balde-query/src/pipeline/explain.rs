@@ -19,12 +19,14 @@ pub struct Explained {
 
 impl Pipeline {
     pub fn explain(self, source: &dyn Source, context: &Arc<Context>) -> Result<Explained> {
-        let (request, stages) = super::plan::plan(self.stages.clone(), source.series_fields(), Fields::All);
+        let (pipeline, source) = self.through_view(source);
+        let (request, stages) =
+            super::plan::plan(pipeline.stages.clone(), source.series_fields(), Fields::All);
         let scan = source.describe(request, context)?;
         Ok(Explained {
             scan,
             stages: stages.iter().map(Stage::describe).collect(),
-            stream: self.open(source, context)?,
+            stream: pipeline.open(source, context)?,
         })
     }
 }

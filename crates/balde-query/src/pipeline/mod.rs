@@ -89,6 +89,11 @@ impl Parser {
         self.find_stages(find).map(Pipeline::new)
     }
 
+    /// Only the projection of a `find`, whose positional operator looks at `filter`.
+    pub fn projection_for(&mut self, projection: &Document, filter: &crate::Filter) -> Result<Pipeline> {
+        Ok(Pipeline::new(self.find_projection(projection, filter)?.into_iter().collect()))
+    }
+
     /// Gives `{n: count}`, or nothing if no document is found.
     pub fn count_of(&mut self, find: &Find) -> Result<Pipeline> {
         Ok(Pipeline::new([self.find_stages(find)?, self.stage("$count", &"n".into())?].concat()))
@@ -128,7 +133,8 @@ impl Pipeline {
         wanted: Fields,
         context: &Arc<Context>,
     ) -> Result<Box<dyn Stream>> {
-        let (request, mut stages) = plan::plan(self.stages, source.series_fields(), wanted);
+        let (pipeline, source) = self.through_view(source);
+        let (request, mut stages) = plan::plan(pipeline.stages, source.series_fields(), wanted);
         let input = match (stages.first().cloned(), source.rescannable()) {
             (Some(Stage::Reread(stage)), Some(source)) if !request.filter.is_random() => {
                 stages.remove(0);

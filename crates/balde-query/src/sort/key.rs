@@ -6,11 +6,11 @@
 
 use std::cmp::Ordering;
 
-use balde_value::{Str, Type, Value, Vector};
+use balde_value::{Path, Str, Type, Value, Vector};
 
 use super::SortKeys;
 use crate::filter::position;
-use crate::{Code, Direction, Result, ensure, fail};
+use crate::{Code, Direction, Error, Result, ensure, error, fail};
 
 /// The values at `path`, unless there is an array on the way or at its end.
 fn without_arrays(documents: &Vector, path: &[Str]) -> Option<Vector> {
@@ -40,8 +40,7 @@ impl<'a> Cursor<'a> {
     fn follow(value: &'a Value, path: &'a [Str], was_picked: bool) -> Cursor<'a> {
         match (value, path) {
             (Value::Array(_), rest) => Cursor::AtArray { array: value, rest, was_picked },
-            (Value::Missing, _) => Cursor::Settled(&Value::Null),
-            (_, []) => Cursor::Settled(value),
+            (Value::Missing, _) | (_, []) => Cursor::Settled(value),
             (_, [name, rest @ ..]) => Cursor::follow(value.field(name), rest, false),
         }
     }
@@ -78,14 +77,20 @@ impl SortKeys {
         if let Some(values) = plain.collect() {
             return Ok(values);
         }
+        let parallel =
+            || error!(Code::BAD_VALUE, "a sort cannot have keys in two different arrays of one document");
         let mut needed = balde_value::Fields::NONE;
         self.add_fields(&mut needed);
         let all = balde_value::vector::Selection::Range(0..documents.len());
         let mut columns = vec![Vec::new(); self.paths.len()];
         for document in self.collator.keys(&documents.select_fields(&all, &needed)).to_values().iter() {
-            let cursors = self.paths.iter().map(|(path, _)| Cursor::follow(document, path, false));
-            let key = self.first_key(&cursors.collect::<Vec<_>>(), &mut 0)?;
-            columns.iter_mut().zip(key).for_each(|(column, value)| column.push(value));
+            let mut first = None::<Vec<Value>>;
+            for_each_key(document, self.paths.iter().map(|(path, _)| path), &parallel, &mut |key| {
+                let key: Vec<Value> = key.iter().cloned().map(Value::or_null).collect();
+                first = first.take().filter(|first| self.compare(first, &key).is_le()).or(Some(key));
+                Ok(())
+            })?;
+            columns.iter_mut().zip(first.unwrap_or_default()).for_each(|(column, value)| column.push(value));
         }
         Ok(columns.into_iter().map(Vector::from_values).collect())
     }
@@ -102,41 +107,61 @@ impl SortKeys {
             .find(|ordering| ordering.is_ne())
             .unwrap_or(Ordering::Equal)
     }
+}
 
-    fn first_key(&self, cursors: &[Cursor], visits: &mut usize) -> Result<Vec<Value>> {
+struct KeyWalk<'a> {
+    parallel: &'a dyn Fn() -> Error,
+    visit: &'a mut dyn FnMut(&[Value]) -> Result<()>,
+    visits: usize,
+    array_fields: u32,
+}
+
+/// Visits each key that `document` has for at most 32 `paths`, with absent values left missing.
+/// Returns a bit for each path that met an array. Paths into different arrays fail with `parallel`.
+pub fn for_each_key<'a>(
+    document: &Value,
+    paths: impl IntoIterator<Item = &'a Path>,
+    parallel: &dyn Fn() -> Error,
+    visit: &mut dyn FnMut(&[Value]) -> Result<()>,
+) -> Result<u32> {
+    let cursors: Vec<_> = paths.into_iter().map(|path| Cursor::follow(document, path, false)).collect();
+    let mut walk = KeyWalk { parallel, visit, visits: 0, array_fields: 0 };
+    walk.go_on(&cursors).map(|()| walk.array_fields)
+}
+
+impl KeyWalk<'_> {
+    fn go_on(&mut self, cursors: &[Cursor]) -> Result<()> {
         let (mut array, mut is_whole, mut key) = (None, false, Vec::new());
-        for cursor in cursors {
+        for (place, cursor) in cursors.iter().enumerate() {
             match *cursor {
                 Cursor::Settled(value) => key.push(value.clone()),
                 Cursor::AtArray { array: own, was_picked, .. } => {
-                    let is_same = std::ptr::eq(*array.get_or_insert(own), own);
-                    ensure!(
-                        is_same,
-                        Code::BAD_VALUE,
-                        "a sort cannot have keys in two different arrays of one document"
-                    );
+                    if !std::ptr::eq(*array.get_or_insert(own), own) {
+                        return Err((self.parallel)());
+                    }
+                    self.array_fields |= 1 << place;
                     is_whole |= was_picked;
                 }
             }
         }
-        let Some(items) = array.and_then(Value::as_array) else { return Ok(key) };
+        let Some(items) = array.and_then(Value::as_array) else { return (self.visit)(&key) };
         let whole = array.filter(|_| is_whole && !items.is_empty());
-        let varies = |cursor: &Cursor| matches!(cursor, Cursor::AtArray { .. }) && cursor.picked().is_none();
-        let (varies, mut first) = (cursors.iter().any(varies), None::<Vec<Value>>);
-        for item in if items.is_empty() { &[Value::Undefined] } else { items } {
-            *visits += 1;
+        let varies = cursors
+            .iter()
+            .any(|cursor| matches!(cursor, Cursor::AtArray { .. }) && cursor.picked().is_none());
+        for (index, item) in if items.is_empty() { &[Value::Undefined] } else { items }.iter().enumerate() {
+            self.visits += 1;
             ensure!(
-                *visits <= MAX_VISITS,
+                self.visits <= MAX_VISITS,
                 Code::BAD_VALUE,
-                "a document has over {MAX_VISITS} keys to sort by"
+                "a document has over {MAX_VISITS} keys to sort or index by"
             );
-            let next = cursors.iter().map(|cursor| cursor.through(item, whole));
-            let next = next.collect::<Result<Vec<_>>>()?;
-            if first.is_none() || varies {
-                let key = self.first_key(&next, visits)?;
-                first = first.filter(|first| self.compare(first, &key).is_le()).or(Some(key));
+            let next =
+                cursors.iter().map(|cursor| cursor.through(item, whole)).collect::<Result<Vec<_>>>()?;
+            if index == 0 || varies {
+                self.go_on(&next)?;
             }
         }
-        Ok(first.unwrap_or_default())
+        Ok(())
     }
 }

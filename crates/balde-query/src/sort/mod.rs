@@ -11,6 +11,7 @@ use std::sync::Arc;
 use balde_value::{Document, Fields, Path, Value, Vector};
 
 pub use self::items::ItemOrder;
+pub use self::key::for_each_key;
 use self::merge::SortedRuns;
 pub use self::order::codes;
 use crate::context::Reservation;

@@ -201,6 +201,8 @@ impl Parser {
             "$search" | "$searchMeta" | "$vectorSearch" | "$listSearchIndexes" => {
                 fail!(Code::NOT_SUPPORTED, "balde does not support Atlas Search, which {name} is part of")
             }
+            "$out" | "$merge" => fail!(40601, "{name} must be the last stage of a command's own pipeline"),
+            "$collStats" => fail!(40602, "{name} must be the first stage of a command's own pipeline"),
             "$count" => return self.count(argument),
             _ => fail!(Code(40324), "{name} is not a stage that balde knows"),
         }])

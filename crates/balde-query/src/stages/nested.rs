@@ -1,7 +1,7 @@
 //! Reading and setting one nested field, for the stages whose paths do not go into arrays.
 
 use balde_value::vector::Docs;
-use balde_value::{Document, Fields, Str, Type, Value, Vector};
+use balde_value::{Document, Str, Type, Value, Vector};
 
 pub fn get(documents: &Vector, path: &[Str]) -> Vector {
     path.iter().fold(documents.clone(), |values, name| values.field(name))
@@ -51,9 +51,4 @@ pub fn set(targets: &Vector, path: &[Str], values: Vector, obstacle: Obstacle) -
             )
         }
     }
-}
-
-/// What is `wanted` of the value at `path`, if anything is.
-pub fn wanted_at<'a>(wanted: &'a Fields, path: &[Str]) -> Option<&'a Fields> {
-    path.iter().try_fold(wanted, |wanted, name| wanted.get(name))
 }

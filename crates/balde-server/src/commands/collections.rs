@@ -1,8 +1,9 @@
-//! Commands that make, list and drop collections, their indexes, and databases.
+//! Commands that make, change, list and drop collections and databases.
 
 use std::sync::Arc;
 
-use balde_query::{Batches, Code, Context, Find, Options, Parser, Result, Stream, ensure};
+use balde_engine::Namespace;
+use balde_query::{Batches, Code, Context, Find, Options, Parser, Result, Stream, ensure, error};
 use balde_value::{Document, Str, Value, Vector, doc};
 
 use super::read::first_batch;
@@ -17,6 +18,7 @@ pub fn create(command: &mut Command) -> Result<Document> {
 pub fn drop_collection(command: &mut Command) -> Result<Document> {
     command.options.finish()?;
     let dropped = command.database().drop_collection(&command.namespace()?)?;
+    command.database().sync()?;
     Ok(dropped.map_or_else(
         Document::new,
         |old| doc! {"nIndexesWas": old.entry.indexes.len() as i32, "ns": old.name.to_string()},
@@ -29,7 +31,7 @@ pub fn drop_database(command: &mut Command) -> Result<Document> {
     for collection in command.database().collections_of(&command.database_name) {
         command.database().drop_collection(&collection.name)?;
     }
-    Ok(Document::new())
+    command.database().sync().map(|()| Document::new())
 }
 
 pub fn compact(command: &mut Command) -> Result<Document> {
@@ -40,17 +42,25 @@ pub fn compact(command: &mut Command) -> Result<Document> {
     Ok(doc! {"bytesFreed": command.database().compact(&command.namespace()?)? as i64})
 }
 
-pub fn create_indexes(command: &mut Command) -> Result<Document> {
-    let indexes = command.options.required("indexes", Options::array)?;
-    command.options.take("commitQuorum");
+pub fn modify(command: &mut Command) -> Result<Document> {
+    command.database().modify(&command.namespace()?, &command.options.take_rest())
+}
+
+pub fn rename(command: &mut Command) -> Result<Document> {
+    command.check_admin()?;
+    let from = command
+        .target
+        .as_str()
+        .ok_or_else(|| error!(Code::TYPE_MISMATCH, "renameCollection takes a full name"))?;
+    let (to, replaces) =
+        (command.options.required("to", Options::string)?, command.options.flag("dropTarget")?);
+    // No collection that a client can name is temporary.
+    command.options.flag("stayTemp")?;
     command.options.finish()?;
-    let (before, after) = command.database().create_indexes(&command.namespace()?, &indexes)?;
-    Ok(doc! {
-        "numIndexesBefore": before as i32,
-        "numIndexesAfter": after as i32,
-        "createdCollectionAutomatically": (before < after).then_some(false),
-        "note": (before == after).then_some("all indexes already exist"),
-    })
+    command
+        .database()
+        .rename(&Namespace::parse(from)?, &Namespace::parse(&to)?, replaces)
+        .map(|()| Document::new())
 }
 
 /// Those of `documents` that pass `filter`.
@@ -59,26 +69,21 @@ fn filtered(documents: Vec<Value>, filter: Document, context: &Arc<Context>) -> 
     pipeline.open(&Batches(vec![Vector::Values(documents.into())]), context)
 }
 
-fn reply_with_list(
+/// A list comes whole, unless its `cursor` option has a size.
+pub fn list_batch(cursor: &Document) -> Result<Wanted> {
+    let wanted = first_batch(cursor)?;
+    Ok(if cursor.contains("batchSize") { wanted } else { Wanted { rows: usize::MAX, ..wanted } })
+}
+
+pub fn reply_with_list(
     command: &mut Command,
     namespace: String,
     documents: Vec<Value>,
     filter: Document,
-) -> Result<Document> {
-    let cursor = command.options.document("cursor")?.unwrap_or_default();
-    command.options.finish()?;
-    let wanted = first_batch(&cursor)?;
-    let wanted = if cursor.contains("batchSize") { wanted } else { Wanted { rows: usize::MAX, ..wanted } };
+    wanted: Wanted,
+) -> Result<()> {
     let context = Arc::new(command.database().context());
-    Cursor::new(command, namespace, filtered(documents, filter, &context)?, context)
-        .reply(command, wanted)?;
-    Ok(Document::new())
-}
-
-pub fn list_indexes(command: &mut Command) -> Result<Document> {
-    let collection = command.database().existing(&command.namespace()?)?;
-    let indexes = collection.entry.indexes.iter().cloned().map(Value::from).collect();
-    reply_with_list(command, collection.name.to_string(), indexes, Document::new())
+    Cursor::new(command, namespace, filtered(documents, filter, &context)?, context).reply(command, wanted)
 }
 
 pub fn list_collections(command: &mut Command) -> Result<Document> {
@@ -86,22 +91,21 @@ pub fn list_collections(command: &mut Command) -> Result<Document> {
     let name_only = command.options.flag("nameOnly")?;
     // There are no logins, so every collection is authorized.
     command.options.flag("authorizedCollections")?;
+    let wanted = list_batch(&command.options.document("cursor")?.unwrap_or_default())?;
+    command.options.finish()?;
     let (database, name) = (command.database(), &command.database_name);
     // Drivers ask for one name before each create, which must not cost a look at all the others.
-    let collections = match filter.get("name").as_str().map(|only| balde_engine::Namespace::new(name, only)) {
+    let collections = match filter.get("name").as_str().map(|only| Namespace::new(name, only)) {
         Some(only) => only.ok().and_then(|only| database.collection(&only)).into_iter().collect(),
         None => database.collections_of(name),
     };
     let descriptions = collections.iter().map(|collection| collection.describe(name_only).into()).collect();
-    reply_with_list(command, format!("{name}.$cmd.listCollections"), descriptions, filter)
+    reply_with_list(command, format!("{name}.$cmd.listCollections"), descriptions, filter, wanted)
+        .map(|()| Document::new())
 }
 
 pub fn list_databases(command: &mut Command) -> Result<Document> {
-    ensure!(
-        command.database_name == "admin",
-        Code::UNAUTHORIZED,
-        "listDatabases runs only on the admin database"
-    );
+    command.check_admin()?;
     let filter = command.options.document("filter")?.unwrap_or_default();
     let name_only = command.options.flag("nameOnly")?;
     command.options.flag("authorizedDatabases")?;
@@ -109,8 +113,10 @@ pub fn list_databases(command: &mut Command) -> Result<Document> {
 
     let database = command.database();
     let describe = |name: Str| {
-        let sizes =
-            database.collections_of(&name).into_iter().map(|collection| database.size_bytes(&collection));
+        let sizes = database
+            .collections_of(&name)
+            .into_iter()
+            .map(|collection| Ok(database.statistics(&collection)?.total_bytes()));
         let size = (!name_only).then(|| sizes.sum::<Result<u64>>()).transpose()?.map(|bytes| bytes as i64);
         Ok(doc! {"name": name, "sizeOnDisk": size, "empty": size.map(|_| false)}.into())
     };

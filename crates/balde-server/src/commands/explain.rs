@@ -3,11 +3,13 @@
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Instant;
 
-use balde_query::{Code, Explained, Options, Result, ensure, fail};
+use balde_engine::Modify;
+use balde_query::{Code, Explained, Find, Options, Result, ensure, error, fail};
 use balde_value::{Document, Value, doc};
 
 use super::handshake::VERSION_TEXT;
 use super::read::{self, Query};
+use super::write;
 use crate::command::Command;
 
 pub fn explain(command: &mut Command) -> Result<Document> {
@@ -29,14 +31,33 @@ pub fn explain(command: &mut Command) -> Result<Document> {
     }
     let query = match command.name.as_str() {
         "find" => read::parse_find(command)?.0,
-        "aggregate" => read::parse_aggregate(command)?.0,
+        "aggregate" => read::parse_aggregate(command)?.query,
         "count" => read::parse_count(command)?,
         "distinct" => read::parse_distinct(command)?,
+        "update" | "delete" => {
+            let statements = write::parse_statements(command)?.try_into();
+            let [statement] = statements
+                .map_err(|_| error!(Code::INVALID_LENGTH, "only one statement can be explained"))?;
+            search_of(command, statement)?
+        }
+        "findAndModify" => write::parse_find_and_modify(&mut command.options)
+            .and_then(|statement| search_of(command, statement))?,
         other => fail!(Code::NOT_SUPPORTED, "balde cannot explain the command {other}"),
     };
     let mut reply = describe(command, query, verbosity != "queryPlanner")?;
     reply.push("command", inner);
     Ok(reply)
+}
+
+/// The query for the documents that a statement would change.
+fn search_of(command: &mut Command, statement: Modify) -> Result<Query> {
+    let Modify { filter, sort, many, hint, collation, .. } = statement;
+    command.options = Options::new(
+        "explain",
+        &doc! {"collation": collation, "let": write::parse_write(command)?.variables},
+    );
+    let find = Find { filter, sort, limit: usize::from(!many), ..Find::default() };
+    Query::new(command, command.namespace()?, hint, |parser| parser.find(&find))
 }
 
 /// With `execute`, the query is run and its results are counted.

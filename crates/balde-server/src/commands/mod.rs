@@ -1,10 +1,13 @@
 //! The table of commands.
 
+mod bulk_write;
 mod collections;
 mod explain;
 mod handshake;
+mod indexes;
 mod read;
 mod sessions;
+mod statistics;
 mod write;
 
 use std::sync::Arc;
@@ -33,6 +36,10 @@ fn handler(name: &str) -> Option<Handler> {
         "commitTransaction" | "abortTransaction" => sessions::refuse_transaction,
 
         "insert" => write::insert,
+        "update" => write::update,
+        "delete" => write::delete,
+        "findAndModify" | "findandmodify" => write::find_and_modify,
+        "bulkWrite" => bulk_write::bulk_write,
 
         "find" => read::find,
         "aggregate" => read::aggregate,
@@ -46,10 +53,18 @@ fn handler(name: &str) -> Option<Handler> {
         "drop" => collections::drop_collection,
         "dropDatabase" => collections::drop_database,
         "compact" => collections::compact,
-        "createIndexes" => collections::create_indexes,
-        "listIndexes" => collections::list_indexes,
+        "collMod" => collections::modify,
+        "renameCollection" => collections::rename,
         "listCollections" => collections::list_collections,
         "listDatabases" => collections::list_databases,
+
+        "createIndexes" => indexes::create,
+        "dropIndexes" | "deleteIndexes" => indexes::drop_indexes,
+        "listIndexes" => indexes::list,
+
+        "dbStats" | "dbstats" => statistics::of_database,
+        "collStats" | "collstats" => statistics::of_collection,
+        "validate" => statistics::validate,
         _ => return None,
     })
 }

@@ -2,14 +2,16 @@
 
 use std::sync::Arc;
 
-use balde_engine::{Namespace, Snapshots};
+use balde_engine::{Hint, Namespace, Output, Snapshots, Write};
 use balde_query::{
-    Code, Collator, Collections, Context, Find, Options, Parser, Pipeline, Resolved, Result, Source, Stream,
+    Batches, Code, Collator, Collections, Context, Find, Options, Parser, Pipeline, Result, Source, Stream,
     ensure, error, fail,
 };
 use balde_value::bson::MAX_DOCUMENT_BYTES;
-use balde_value::{Document, Value, doc};
+use balde_value::{Document, Value, Vector, doc};
 
+use super::collections::reply_with_list;
+use super::statistics::collection_stage;
 use crate::command::Command;
 use crate::cursors::{Cursor, FIRST_BATCH, Wanted, watch};
 
@@ -25,9 +27,10 @@ pub struct Query {
 
 impl Query {
     /// Reads the options that all queries share, which must be all that are left, and parses.
-    fn new(
+    pub fn new(
         command: &mut Command,
         name: Namespace,
+        mut hint: Hint,
         parse: impl FnOnce(&mut Parser) -> Result<Pipeline>,
     ) -> Result<Query> {
         let mut context = command.database().context();
@@ -35,14 +38,27 @@ impl Query {
         watch(&context, command, command.time_limit, None);
         let (context, snapshots) =
             (Arc::new(context), Arc::new(Snapshots::new(command.database(), &name.database)));
-        let Resolved { source, indexes } = snapshots.resolve(&name.collection)?;
-        let hint = command.options.take("hint");
-        if command.database().collection(&name).is_some() {
-            check_hint(&hint, &indexes)?;
-        }
+        hint.index =
+            Some(command.options.take("hint")).filter(|given| !given.is_missing()).unwrap_or(hint.index);
+        let collection = if hint.is_absent() {
+            snapshots.resolve(&name.collection)
+        } else {
+            snapshots.open(&name.collection, &hint)
+        }?;
         let mut parser = Parser::new(context.clone()).with_collections(snapshots);
-        parser.indexes = indexes;
-        parser.collator = Collator::parse(&command.options.document("collation")?.unwrap_or_default())?;
+        parser.collator = Collator::parse(&collection.collation)?;
+        if let Some(given) = command.options.document("collation")?.filter(|given| !given.is_empty()) {
+            let (own, is_view) = (
+                std::mem::replace(&mut parser.collator, Collator::parse(&given)?),
+                !collection.view_stages.is_empty(),
+            );
+            ensure!(
+                !is_view || own == parser.collator,
+                Code::OPTION_NOT_ON_VIEW,
+                "a view can only be read with its own collation"
+            );
+        }
+        let source = parser.read_from(collection)?;
         parser.bind_constants(&command.options.document("let")?.unwrap_or_default())?;
         command.options.finish()?;
         let pipeline = parse(&mut parser)?;
@@ -62,20 +78,6 @@ impl Query {
     }
 }
 
-/// A hint cannot change how a collection is scanned, but it has to name something.
-fn check_hint(hint: &Value, indexes: &[Document]) -> Result<()> {
-    let field = match hint {
-        Value::Missing => return Ok(()),
-        Value::Document(key) if key.is_empty() || *key == doc! {"$natural": 1} => return Ok(()),
-        Value::Document(_) => "key",
-        Value::String(_) => "name",
-        other => fail!(Code::FAILED_TO_PARSE, "a hint must be a string or an object, not {}", other.ty()),
-    };
-    let is_index = indexes.iter().any(|index| index.get(field) == hint && !index.get("hidden").is_truthy());
-    ensure!(is_index, Code::BAD_VALUE, "the hint {hint} is not an index of the collection");
-    Ok(())
-}
-
 /// The first batch that a command's `cursor` option asks for.
 pub fn first_batch(cursor: &Document) -> Result<Wanted> {
     let mut options = Options::new("cursor", cursor);
@@ -86,7 +88,7 @@ pub fn first_batch(cursor: &Document) -> Result<Wanted> {
 /// The query, its first batch, and whether its cursor may stay idle for long.
 pub fn parse_find(command: &mut Command) -> Result<(Query, Wanted, bool)> {
     let options = &mut command.options;
-    let find = Find {
+    let mut find = Find {
         filter: options.document("filter")?.unwrap_or_default(),
         sort: options.document("sort")?.unwrap_or_default(),
         projection: options.document("projection")?.unwrap_or_default(),
@@ -97,8 +99,20 @@ pub fn parse_find(command: &mut Command) -> Result<(Query, Wanted, bool)> {
     let (is_last, stays_open) = (options.flag("singleBatch")?, options.flag("noCursorTimeout")?);
     // One node has no shards to be missing.
     options.flag("allowPartialResults")?;
-    options.refuse(&["min", "max", "returnKey", "showRecordId", "tailable", "awaitData", "oplogReplay"])?;
-    let query = Query::new(command, command.namespace()?, |parser| parser.find(&find))?;
+    let mut hint = Hint {
+        min: options.document("min")?.unwrap_or_default(),
+        max: options.document("max")?.unwrap_or_default(),
+        ..Hint::default()
+    };
+    options.refuse(&["returnKey", "showRecordId", "tailable", "awaitData", "oplogReplay"])?;
+    let name = command.namespace()?;
+    let is_table = || {
+        command.database().collection(&name).is_some_and(|collection| collection.entry.definition.is_table())
+    };
+    if find.sort.len() == 1 && find.sort.get("$natural").as_exact_i64().is_some() && is_table() {
+        hint.index = std::mem::take(&mut find.sort).into();
+    }
+    let query = Query::new(command, name, hint, |parser| parser.find(&find))?;
     Ok((query, Wanted { field: FIRST_BATCH, rows, is_last }, stays_open))
 }
 
@@ -109,11 +123,17 @@ pub fn find(command: &mut Command) -> Result<Document> {
     cursor.reply(command, wanted).map(|()| Document::new())
 }
 
-/// The query, and its first batch if it has the `cursor` option.
-pub fn parse_aggregate(command: &mut Command) -> Result<(Query, Option<Wanted>)> {
-    let stages = command.options.required("pipeline", Options::array)?;
+pub struct Aggregate {
+    pub query: Query,
+    /// Absent without the `cursor` option.
+    wanted: Option<Wanted>,
+    output: Option<(Output, Write)>,
+}
+
+pub fn parse_aggregate(command: &mut Command) -> Result<Aggregate> {
+    let mut stages = command.options.required("pipeline", Options::array)?;
     let wanted = command.options.document("cursor")?.as_ref().map(first_batch).transpose()?;
-    command.options.flag("bypassDocumentValidation")?;
+    let validates = !command.options.flag("bypassDocumentValidation")?;
     let has_collection = command.target != 1.into();
     let is_apt = has_collection != Pipeline::starts_with_documents(&stages);
     ensure!(
@@ -126,16 +146,46 @@ pub fn parse_aggregate(command: &mut Command) -> Result<(Query, Option<Wanted>)>
     } else {
         Namespace::new(&command.database_name, "$cmd.aggregate")
     };
-    Ok((Query::new(command, name?, |parser| parser.pipeline(&stages))?, wanted))
+    let output = Output::split_from(&mut stages, &command.database_name)?;
+    let asks_statistics = |first: &Value| {
+        first.as_document().is_some_and(|first| first.len() == 1 && first.contains("$collStats"))
+    };
+    let statistics = stages
+        .first()
+        .is_some_and(asks_statistics)
+        .then(|| collection_stage(command, stages.remove(0).field("$collStats")))
+        .transpose()?;
+    let variables = command.options.peek("let").as_document().cloned().unwrap_or_default();
+    let mut query = Query::new(command, name?, Hint::default(), |parser| parser.pipeline(&stages))?;
+    if let Some(statistics) = statistics {
+        query.source = Arc::new(Batches(vec![Vector::from_values(vec![statistics.into()])]));
+    }
+    let output = output.map(|output| {
+        (
+            output,
+            Write { validates, variables, deadline: command.deadline(), ..Write::new(query.context.clone()) },
+        )
+    });
+    Ok(Aggregate { query, wanted, output })
 }
 
 pub fn aggregate(command: &mut Command) -> Result<Document> {
     let is_explained = command.options.flag("explain")?;
-    match parse_aggregate(command)? {
-        (query, _) if is_explained => super::explain::describe(command, query, false),
-        (query, Some(wanted)) => query.into_cursor(command)?.reply(command, wanted).map(|()| Document::new()),
-        (_, None) => fail!(Code::FAILED_TO_PARSE, "aggregate needs the 'cursor' option"),
+    let Aggregate { query, wanted, output } = parse_aggregate(command)?;
+    if is_explained {
+        return super::explain::describe(command, query, false);
     }
+    let wanted =
+        wanted.ok_or_else(|| error!(Code::FAILED_TO_PARSE, "aggregate needs the 'cursor' option"))?;
+    match output {
+        Some((output, write)) => {
+            let namespace = query.namespace.clone();
+            command.database().write_output(&output, &mut *query.open()?, &write)?;
+            reply_with_list(command, namespace, Vec::new(), Document::new(), wanted)?;
+        }
+        None => query.into_cursor(command)?.reply(command, wanted)?,
+    }
+    Ok(Document::new())
 }
 
 pub fn parse_count(command: &mut Command) -> Result<Query> {
@@ -146,7 +196,7 @@ pub fn parse_count(command: &mut Command) -> Result<Query> {
         limit: options.integer("limit")?.unwrap_or(0).unsigned_abs() as usize,
         ..Find::default()
     };
-    Query::new(command, command.namespace()?, |parser| parser.count_of(&find))
+    Query::new(command, command.namespace()?, Hint::default(), |parser| parser.count_of(&find))
 }
 
 pub fn count(command: &mut Command) -> Result<Document> {
@@ -157,7 +207,7 @@ pub fn count(command: &mut Command) -> Result<Document> {
 pub fn parse_distinct(command: &mut Command) -> Result<Query> {
     let key = command.options.required("key", Options::string)?;
     let filter = command.options.document("query")?.unwrap_or_default();
-    Query::new(command, command.namespace()?, |parser| parser.distinct(&key, &filter))
+    Query::new(command, command.namespace()?, Hint::default(), |parser| parser.distinct(&key, &filter))
 }
 
 pub fn distinct(command: &mut Command) -> Result<Document> {

@@ -182,6 +182,15 @@ fn pack_docs(docs: &Docs) -> ByteList {
 }
 
 impl Vector {
+    /// The first rows, as many as hold about `bytes` once their shared values are written out, or one.
+    pub fn first_within(&self, bytes: usize) -> Vector {
+        let mut rows = self.clone();
+        while rows.len() > 1 && rows.expanded_bytes() > bytes {
+            rows = rows.slice(0..rows.len() / 2);
+        }
+        rows
+    }
+
     /// Each row as its type byte followed by its BSON encoding.
     pub fn pack(&self) -> ByteList {
         match Column::new(self) {

@@ -12,7 +12,7 @@ use balde_value::{Document, Path, Value, doc};
 use super::collect;
 use super::table::Table;
 use crate::context::Reservation;
-use crate::source::Resolved;
+
 use crate::stages::Stage;
 use crate::{Context, Filter, Parser, Pipeline, Result, Scan, ScanRequest, SeriesFields, Source};
 
@@ -21,7 +21,7 @@ const SMALL_BYTES: usize = 1 << 20;
 const EXPANSION: usize = 6;
 
 pub struct Foreign {
-    collection: Resolved,
+    source: Arc<dyn Source>,
     /// For the collection's own stages and filters.
     pub parser: Parser,
     searches: AtomicUsize,
@@ -30,8 +30,8 @@ pub struct Foreign {
 
 impl Foreign {
     pub fn open(parser: &Parser, name: Option<&str>) -> Result<Foreign> {
-        let (collection, parser) = parser.enter(name)?;
-        Ok(Foreign { collection, parser, searches: 0.into(), table: OnceLock::new() })
+        let (source, parser) = parser.enter(name)?;
+        Ok(Foreign { source, parser, searches: 0.into(), table: OnceLock::new() })
     }
 
     pub fn context(&self) -> &Arc<Context> {
@@ -39,18 +39,17 @@ impl Foreign {
     }
 
     pub fn is_small(&self) -> bool {
-        self.collection.source.size_bytes().is_some_and(|bytes| bytes <= SMALL_BYTES)
+        self.source.size_bytes().is_some_and(|bytes| bytes <= SMALL_BYTES)
     }
 
     fn read(&self, filter: Filter) -> Result<Vec<Value>> {
-        let stream =
-            Pipeline::new(vec![Stage::Match(filter)]).open(&*self.collection.source, self.context())?;
+        let stream = Pipeline::new(vec![Stage::Match(filter)]).open(&*self.source, self.context())?;
         collect(stream, self.context())
     }
 
     /// The whole collection in memory, if that is the way to search it by these paths.
     fn whole<'a>(&self, mut paths: impl Iterator<Item = &'a Path>) -> Result<Option<Arc<Table>>> {
-        let source = &self.collection.source;
+        let source = &self.source;
         if !self.is_small()
             && (paths.any(|path| source.finds_quickly(path)) || self.searches.fetch_add(1, Relaxed) == 0)
         {
@@ -95,13 +94,13 @@ impl Foreign {
 
     /// Whether a scan of the collection itself finds a value at `path` about as fast as a table.
     pub fn finds_quickly(&self, path: &Path) -> bool {
-        self.collection.source.finds_quickly(path)
+        self.source.finds_quickly(path)
     }
 }
 
 impl Source for Foreign {
     fn series_fields(&self) -> Option<&SeriesFields> {
-        self.collection.source.series_fields()
+        self.source.series_fields()
     }
 
     fn scan(&self, request: ScanRequest, context: &Arc<Context>) -> Result<Box<dyn Scan>> {
@@ -113,7 +112,7 @@ impl Source for Foreign {
         };
         match table {
             Some(table) => table.scan(request, context),
-            None => self.collection.source.scan(request, context),
+            None => self.source.scan(request, context),
         }
     }
 }

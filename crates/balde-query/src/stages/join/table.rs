@@ -12,10 +12,13 @@ use crate::filter::{Predicate, any_at};
 use crate::sort::SortKeys;
 use crate::{Batches, Collator, Context, Direction, Filter, Result, Scan, ScanRequest, Source};
 
+/// The path that an index finds by, and the one that it orders by.
+type IndexPaths = (Option<Path>, Option<Path>);
+
 pub struct Table {
     pub documents: Vec<Value>,
     collator: Collator,
-    indexes: Mutex<HashMap<(Option<Path>, Option<Path>), Arc<Index>>>,
+    indexes: Mutex<HashMap<IndexPaths, Arc<Index>>>,
     _reservation: Option<Reservation>,
 }
 
@@ -141,7 +144,7 @@ impl Source for Table {
 }
 
 impl Filter {
-    fn conjuncts(&self) -> &[Filter] {
+    pub fn conjuncts(&self) -> &[Filter] {
         if let Filter::And(conjuncts) = self { conjuncts } else { std::slice::from_ref(self) }
     }
 

@@ -31,9 +31,9 @@ impl Parser {
             Code::FAILED_TO_PARSE,
             "$unionWith needs 'coll', unless its pipeline starts with $documents"
         );
-        let (collection, mut parser) = self.enter(name.as_deref())?;
+        let (source, mut parser) = self.enter(name.as_deref())?;
         Ok(Stage::operator(UnionWith {
-            source: collection.source,
+            source,
             stages: parser.pipeline(&stages)?.stages,
             wanted: Fields::All,
         }))

@@ -1,0 +1,300 @@
+//! The database: opening a folder, and finding its collections.
+
+mod collections;
+mod indexing;
+mod statistics;
+mod upkeep;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+
+use balde_query::{Code, Context, MemoryPool, Parser, Result, error};
+use balde_store::disk::{Disk, OsDisk};
+use balde_store::{
+    Clock, Folder, Generation, Limits, LocalBlobs, LocalShardStore, ShardStore, Store, SystemClock,
+};
+use balde_value::{Document, Str, Value, doc};
+use hashbrown::HashSet;
+use parking_lot::{Condvar, Mutex, RwLock};
+use uuid::Uuid;
+
+pub use self::indexing::IndexCounts;
+pub use self::statistics::Statistics;
+use crate::catalog::{Catalog, Entry, KvCatalog, Swap};
+use crate::definition::Kind;
+use crate::measurements::Measurements;
+use crate::ordinary::{Keyspace, Schema, Table};
+use crate::write::Retries;
+use crate::{Namespace, Stored};
+
+#[derive(Clone)]
+pub struct Config {
+    pub limits: Limits,
+    /// What the sorts and groups of all queries may hold before they spill to disk.
+    pub query_bytes: usize,
+    pub disk: Arc<dyn Disk>,
+    pub clock: Arc<dyn Clock>,
+}
+
+impl Config {
+    /// Divides `bytes` of memory among the head, compaction, the cache and queries.
+    pub fn for_memory(bytes: usize) -> Config {
+        Config {
+            limits: Limits::for_memory(bytes),
+            query_bytes: bytes / 6,
+            disk: Arc::new(OsDisk),
+            clock: Arc::new(SystemClock),
+        }
+    }
+}
+
+#[derive(Clone)]
+pub(crate) enum Storage {
+    Series(Measurements),
+    Table(Arc<Table>),
+    View,
+}
+
+/// A collection as it was when it was looked up.
+pub struct Collection {
+    pub name: Namespace,
+    pub entry: Entry,
+    pub(crate) storage: Storage,
+    /// Compiled when it is first needed.
+    schema: OnceLock<Arc<Schema>>,
+}
+
+impl Collection {
+    /// `generation` is needed by a time series only.
+    fn new(name: Namespace, entry: Entry, generation: impl FnOnce() -> Arc<Generation>) -> Arc<Collection> {
+        let storage = match &entry.definition.kind {
+            Kind::TimeSeries(options) => {
+                Storage::Series(Measurements { generation: generation(), fields: options.fields.clone() })
+            }
+            Kind::Ordinary | Kind::Capped(_) => Storage::Table(Arc::new(Table::new(entry.generation))),
+            Kind::View(_) => Storage::View,
+        };
+        Arc::new(Collection { name, entry, storage, schema: OnceLock::new() })
+    }
+
+    /// The same data under the next version of its entry.
+    fn changed(&self, name: &Namespace, entry: Entry) -> Arc<Collection> {
+        let entry = Entry { version: self.entry.version + 1, ..entry };
+        Arc::new(Collection {
+            name: name.clone(),
+            entry,
+            storage: self.storage.clone(),
+            schema: OnceLock::new(),
+        })
+    }
+
+    /// What `listCollections` shows.
+    pub fn describe(&self, name_only: bool) -> Document {
+        let kind = match self.storage {
+            Storage::Series(_) => "timeseries",
+            Storage::Table(_) => "collection",
+            Storage::View => "view",
+        };
+        let mut description = doc! {"name": self.name.collection.clone(), "type": kind};
+        if !name_only {
+            let (entry, is_view) = (&self.entry, kind == "view");
+            description.extend(doc! {
+                "options": entry.definition.to_options(),
+                "info": doc! {"readOnly": is_view, "uuid": (!is_view).then(|| Value::uuid(entry.uuid.into_bytes()))},
+                "idIndex": entry.indexes.first().filter(|_| kind == "collection").map(|index| index.specification.clone()),
+            });
+        }
+        description
+    }
+
+    pub fn check_not_view(&self) -> Result<()> {
+        match self.storage {
+            Storage::View => Err(error!(Code::NOT_ON_VIEW, "{} is a view, not a collection", self.name)),
+            _ => Ok(()),
+        }
+    }
+}
+
+pub struct Database {
+    pub(crate) store: Store,
+    pub(crate) retries: Retries,
+    catalog: Box<dyn Catalog>,
+    /// The catalog, by database and then collection. No database in it is empty.
+    collections: RwLock<BTreeMap<Str, BTreeMap<Str, Arc<Collection>>>>,
+    /// The collections whose indexes somebody is building or removing.
+    indexing: (Mutex<HashSet<Uuid>>, Condvar),
+    query_memory: Arc<MemoryPool>,
+    clock: Arc<dyn Clock>,
+    /// Last, so that the lock outlives everything that writes to the folder.
+    _folder: Folder,
+}
+
+/// Puts a collection, or none, in place of the one that is under a name, if any.
+type Replacement<'a> = (&'a Namespace, Option<&'a Collection>, Option<Arc<Collection>>);
+
+impl Database {
+    /// Opens the folder, making it if need be, and recovers whatever was committed in it.
+    pub fn open(path: &Path, config: Config) -> Result<Arc<Database>> {
+        let Config { limits, query_bytes, disk, clock } = config;
+        let folder = Folder::lock(path).stored()?;
+        let shard: Arc<dyn ShardStore> =
+            Arc::new(LocalShardStore::open(disk.clone(), clock.clone(), path, limits).stored()?);
+        let blobs = Arc::new(LocalBlobs::open(disk, path.join("segments")).stored()?);
+        let catalog = KvCatalog::new(shard.clone());
+        let entries = catalog.load()?;
+        let series = entries.iter().filter(|(_, entry)| entry.definition.time_series().is_some());
+        let live: Vec<Uuid> = series.map(|(_, entry)| entry.generation).collect();
+        let (store, generations) = Store::open(shard.clone(), blobs, limits, &live).stored()?;
+        let known: HashSet<Uuid> = entries.iter().map(|(_, entry)| entry.generation).collect();
+        for orphan in
+            Keyspace::all(shard.latest())?.into_iter().filter(|keyspace| !known.contains(&keyspace.0))
+        {
+            orphan.purge(&store)?;
+        }
+        let database = Database {
+            store,
+            retries: Retries::new(shard, clock.clone()),
+            catalog: Box::new(catalog),
+            collections: RwLock::default(),
+            indexing: Default::default(),
+            query_memory: MemoryPool::new(query_bytes, folder.path().into()),
+            clock,
+            _folder: folder,
+        };
+        let mut generations = generations.into_iter();
+        for (name, entry) in entries {
+            let next = || generations.next().expect("each time series has a generation");
+            database.publish(&[(&name.clone(), None, Some(Collection::new(name, entry, next)))]);
+        }
+        database.undo_unfinished_work()?;
+        Ok(Arc::new(database))
+    }
+
+    /// Refuses further writes and flushes everything. Without it nothing is lost, but the next
+    /// start has more log to read.
+    pub fn close(&self) -> Result<()> {
+        self.store.close().stored()
+    }
+
+    pub fn now_ms(&self) -> i64 {
+        self.clock.now_ms()
+    }
+
+    /// A context for one query.
+    pub fn context(&self) -> Context {
+        Context::new(self.query_memory.clone(), self.now_ms())
+    }
+
+    fn parser(&self) -> Parser {
+        Parser::new(Arc::new(self.context()))
+    }
+
+    /// Returns once every write so far is durable.
+    pub fn sync(&self) -> Result<()> {
+        self.store.shard().sync(self.store.shard().last_lsn()).stored()
+    }
+
+    pub fn collection(&self, name: &Namespace) -> Option<Arc<Collection>> {
+        self.collections.read().get(&name.database)?.get(&name.collection).cloned()
+    }
+
+    pub fn existing(&self, name: &Namespace) -> Result<Arc<Collection>> {
+        self.collection(name)
+            .ok_or_else(|| error!(Code::NAMESPACE_NOT_FOUND, "the collection {name} does not exist"))
+    }
+
+    pub fn database_names(&self) -> Vec<Str> {
+        self.collections.read().keys().cloned().collect()
+    }
+
+    /// Without those that `$out` is still filling.
+    pub fn collections_of(&self, database: &str) -> Vec<Arc<Collection>> {
+        let all = self.collections.read();
+        all.get(database)
+            .into_iter()
+            .flat_map(BTreeMap::values)
+            .filter(|each| !each.name.is_temporary())
+            .cloned()
+            .collect()
+    }
+
+    fn collections_where(&self, test: impl Fn(&Collection) -> bool) -> Vec<Arc<Collection>> {
+        self.collections
+            .read()
+            .values()
+            .flat_map(BTreeMap::values)
+            .filter(|each| test(each))
+            .cloned()
+            .collect()
+    }
+
+    pub(crate) fn schema<'a>(&self, collection: &'a Collection) -> Result<&'a Arc<Schema>> {
+        if let Some(schema) = collection.schema.get() {
+            return Ok(schema);
+        }
+        let compiled = Arc::new(Schema::compile(&collection.name, &collection.entry, self.parser())?);
+        Ok(collection.schema.get_or_init(|| compiled))
+    }
+
+    fn publish(&self, replacements: &[Replacement]) {
+        let mut databases = self.collections.write();
+        for (name, _, new) in replacements {
+            let collections = databases.entry(name.database.clone()).or_default();
+            match new {
+                Some(collection) => collections.insert(name.collection.clone(), collection.clone()),
+                None => collections.remove(&name.collection),
+            };
+            if collections.is_empty() {
+                databases.remove(&name.database);
+            }
+        }
+    }
+
+    /// Makes all of the replacements, or returns false if somebody else changed one of the names
+    /// first. Afterwards no write is under way by an old entry, and what is no longer under any
+    /// name has been deleted.
+    fn replace(&self, replacements: &[Replacement]) -> Result<bool> {
+        let swaps = replacements.iter().map(|(name, old, new)| Swap {
+            name,
+            expected: old.map(|old| &old.entry),
+            new: new.as_ref().map(|new| &new.entry),
+        });
+        if !self.catalog.compare_and_set(&swaps.collect::<Vec<_>>(), &mut || self.publish(replacements))? {
+            return Ok(false);
+        }
+        for old in replacements.iter().filter_map(|(_, old, _)| *old) {
+            let is_kept = replacements
+                .iter()
+                .flat_map(|(_, _, new)| new)
+                .any(|new| new.entry.generation == old.entry.generation);
+            match (&old.storage, is_kept) {
+                (Storage::Table(table), true) => table.retire_version(old.entry.version),
+                (Storage::Table(table), false) => table.delete(&self.store)?,
+                (Storage::Series(series), false) => {
+                    self.store.drop_generation(&series.generation).stored()?
+                }
+                _ => {}
+            }
+        }
+        Ok(true)
+    }
+
+    /// Changes the entry of whichever collection `find` gives, again if somebody else gets in between.
+    fn alter(
+        &self,
+        find: impl Fn() -> Result<Arc<Collection>>,
+        mut change: impl FnMut(&mut Entry) -> Result<()>,
+    ) -> Result<Arc<Collection>> {
+        loop {
+            let old = find()?;
+            let mut entry = old.entry.clone();
+            change(&mut entry)?;
+            let new = old.changed(&old.name, entry);
+            self.check(&new)?;
+            if self.replace(&[(&old.name, Some(&old), Some(new.clone()))])? {
+                return Ok(new);
+            }
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! What a collection holds, and whether it is whole.
+
+use std::sync::Arc;
+
+use balde_query::{Context, Find, Parser, Result};
+use balde_value::Str;
+
+use super::{Collection, Database, Storage};
+use crate::ordinary::TableSource;
+use crate::scan::SeriesSource;
+
+#[derive(Default)]
+pub struct Statistics {
+    pub documents: u64,
+    /// The documents as BSON, or for a time series as columns in memory.
+    pub data_bytes: u64,
+    /// An ordinary collection shares its files with all others, and counts as its BSON here too.
+    pub stored_bytes: u64,
+    /// Each index's name, and the size of its entries before compression.
+    pub index_bytes: Vec<(Str, u64)>,
+}
+
+impl Statistics {
+    pub fn total_bytes(&self) -> u64 {
+        self.stored_bytes + self.index_bytes.iter().map(|(_, bytes)| bytes).sum::<u64>()
+    }
+}
+
+impl Database {
+    pub fn statistics(&self, collection: &Collection) -> Result<Statistics> {
+        let sizes = |bytes_of: &dyn Fn(u32) -> u64| {
+            let name = |index: &crate::IndexEntry| {
+                index.specification.get("name").as_str().unwrap_or_default().into()
+            };
+            collection.entry.ready_indexes().map(|index| (name(index), bytes_of(index.id))).collect()
+        };
+        Ok(match &collection.storage {
+            Storage::Series(series) => {
+                let sizes_now = series.generation.sizes();
+                Statistics {
+                    documents: sizes_now.rows,
+                    data_bytes: sizes_now.flat_bytes,
+                    stored_bytes: sizes_now.stored_bytes,
+                    index_bytes: sizes(&|_| 0),
+                }
+            }
+            Storage::Table(table) => {
+                let counts = table.keyspace.counts(self.store.shard().latest())?;
+                let index_bytes = sizes(&|id| counts.index(id).bytes);
+                Statistics {
+                    documents: counts.documents,
+                    data_bytes: counts.bytes,
+                    stored_bytes: counts.bytes,
+                    index_bytes,
+                }
+            }
+            Storage::View => Statistics::default(),
+        })
+    }
+
+    /// Reads every document and index entry. Returns how many documents there are, and what is wrong.
+    pub fn validate(
+        &self,
+        collection: &Arc<Collection>,
+        context: &Arc<Context>,
+    ) -> Result<(u64, Vec<String>)> {
+        collection.check_not_view()?;
+        let Storage::Series(series) = &collection.storage else {
+            return TableSource::open(self, &collection.name)?
+                .map_or(Ok((0, Vec::new())), |table| table.validate(context));
+        };
+        let source = SeriesSource { snapshot: series.generation.snapshot(), fields: series.fields.clone() };
+        let (mut stream, mut rows) =
+            (Parser::new(context.clone()).find(&Find::default())?.open(&source, context)?, 0);
+        while let Some(batch) = stream.next()? {
+            rows += batch.len();
+        }
+        let listed = source.snapshot.rows();
+        Ok((
+            rows as u64,
+            (rows != listed)
+                .then(|| format!("{listed} measurements are listed, and {rows} were read"))
+                .into_iter()
+                .collect(),
+        ))
+    }
+}

@@ -1,0 +1,198 @@
+//! Index definitions: checking them, and telling whether one exists already.
+//!
+//! On a time series they are only recorded: every path in the metaField, and time, can be
+//! searched without one.
+
+use std::sync::LazyLock;
+
+use balde_query::filter::Predicate;
+use balde_query::{Code, Collator, Filter, Options, Parser, Result, ensure, error, fail};
+use balde_value::{Document, Value, doc};
+
+use crate::definition::Kind;
+use crate::{Definition, Entry, IndexEntry};
+
+pub const ID_INDEX_NAME: &str = "_id_";
+const MAX_INDEXES: usize = 64;
+const MAX_KEY_FIELDS: usize = 32;
+const CANNOT: Code = Code::CANNOT_CREATE_INDEX;
+
+/// The index that a collection has from the start.
+pub fn automatic(definition: &Definition) -> Option<Document> {
+    static ID_INDEX: LazyLock<Document> =
+        LazyLock::new(|| doc! {"v": 2, "key": doc! {"_id": 1}, "name": ID_INDEX_NAME});
+    let mut index = match &definition.kind {
+        Kind::Ordinary | Kind::Capped(_) => ID_INDEX.clone(),
+        Kind::View(_) => return None,
+        Kind::TimeSeries(time_series) => {
+            let (meta, time) = (time_series.fields.meta.as_ref()?, &time_series.fields.time);
+            let key = Document::from_iter([(meta.clone(), 1.into()), (time.clone(), 1.into())]);
+            doc! {"v": 2, "key": key, "name": format!("{meta}_1_{time}_1")}
+        }
+    };
+    index.push("collation", (!definition.collation.is_empty()).then(|| definition.collation.clone()));
+    Some(index)
+}
+
+fn is_wildcard(key: &Document) -> bool {
+    key.iter().any(|(path, _)| path.ends_with("$**"))
+}
+
+/// Whether an index of this key holds entries. Geo and wildcard queries are answered by scanning.
+pub fn has_entries(key: &Document) -> bool {
+    !is_wildcard(key) && key.iter().all(|(_, kind)| kind.as_str().is_none_or(|kind| kind == "hashed"))
+}
+
+fn check_key(key: &Document) -> Result<()> {
+    ensure!(
+        (1..=MAX_KEY_FIELDS).contains(&key.len()),
+        CANNOT,
+        "an index needs from 1 to {MAX_KEY_FIELDS} fields"
+    );
+    for (path, kind) in key.iter() {
+        let is_plain = |name: &str| {
+            !name.is_empty() && (!name.starts_with('$') || ["$**", "$id", "$ref", "$db"].contains(&name))
+        };
+        ensure!(
+            path.split('.').all(is_plain) && path.split('.').count() <= 200,
+            CANNOT,
+            "'{path}' is not a path that can be indexed"
+        );
+        match kind.as_str() {
+            Some("2d" | "2dsphere" | "hashed") => {}
+            Some("text") => fail!(Code::NOT_SUPPORTED, "balde does not support text indexes"),
+            None if kind.is_number() && kind.is_truthy() && !kind.is_nan() => {}
+            _ => fail!(CANNOT, "{kind} is not a direction or a kind of index"),
+        }
+    }
+    Ok(())
+}
+
+fn check_partial(filter: &Filter) -> Result<()> {
+    match filter {
+        Filter::And(filters) | Filter::Or(filters) => filters.iter().try_for_each(check_partial),
+        Filter::Path(
+            _,
+            Predicate::Compare(..)
+            | Predicate::In(_)
+            | Predicate::Collated(..)
+            | Predicate::Exists
+            | Predicate::Type(_)
+            | Predicate::Geo(_),
+        ) => Ok(()),
+        _ => fail!(CANNOT, "a partial index takes only comparisons, $in, $exists: true, $type, $and and $or"),
+    }
+}
+
+pub fn parse_expiry(seconds: &Value, key: &Document, code: Code) -> Result<Value> {
+    let whole = seconds.as_f64().filter(|seconds| (0.0..=i32::MAX.into()).contains(seconds));
+    let whole = whole.ok_or_else(|| {
+        error!(code, "expireAfterSeconds must be a number from 0 to {}, not {seconds}", i32::MAX)
+    })?;
+    ensure!(key.len() == 1 && has_entries(key), code, "a TTL index must be on one plain field");
+    Ok(Value::Int32(whole as i32))
+}
+
+/// The specification with the collection's collation filled in, and nothing that is obsolete.
+fn parse(specification: &Value, definition: &Definition, mut parser: Parser) -> Result<Document> {
+    let mut options = Options::of("an index", specification, Code::TYPE_MISMATCH)?;
+    let key =
+        options.document("key")?.ok_or_else(|| error!(Code::FAILED_TO_PARSE, "an index needs a 'key'"))?;
+    let name =
+        options.string("name")?.ok_or_else(|| error!(Code::FAILED_TO_PARSE, "an index needs a 'name'"))?;
+    check_key(&key)?;
+    ensure!(!name.is_empty() && name != "*" && !name.contains('\0'), CANNOT, "{name:?} cannot name an index");
+    options.refuse(&["storageEngine", "prepareUnique"])?;
+    // MongoDB itself has stopped reading these.
+    ["v", "background", "ns", "dropDups"].into_iter().for_each(|obsolete| drop(options.take(obsolete)));
+    parser.collator =
+        Collator::parse(&options.document("collation")?.unwrap_or_else(|| definition.collation.clone()))?;
+    let collation = Some(parser.collator.specification()).filter(|collation| !collation.is_empty());
+    if key == doc! {"_id": 1} && definition.is_table() {
+        ensure!(
+            collation.unwrap_or_default() == definition.collation,
+            Code::BAD_VALUE,
+            "the _id index has the collection's collation"
+        );
+        return options
+            .finish_with(Code::INVALID_INDEX_OPTION)
+            .map(|()| automatic(definition).unwrap_or_default());
+    }
+
+    let mut index = doc! {"v": 2, "key": key.clone(), "name": name};
+    for flag in ["unique", "sparse", "hidden"] {
+        index.push(flag, options.flag(flag)?.then_some(true));
+    }
+    if let Some(filter) = options.document("partialFilterExpression")? {
+        ensure!(!index.contains("sparse"), CANNOT, "an index cannot be both sparse and partial");
+        check_partial(&parser.filter(&filter)?)?;
+        index.push("partialFilterExpression", filter);
+    }
+    let expiry = Some(options.take("expireAfterSeconds")).filter(|seconds| !seconds.is_nullish());
+    index.push("expireAfterSeconds", expiry.map(|seconds| parse_expiry(&seconds, &key, CANNOT)).transpose()?);
+    index.push("collation", collation);
+    for special in ["2dsphereIndexVersion", "bits", "min", "max", "wildcardProjection"] {
+        index.push(special, options.take(special));
+    }
+    options.finish_with(Code::INVALID_INDEX_OPTION)?;
+
+    let (is_unique, expires) = (index.contains("unique"), index.contains("expireAfterSeconds"));
+    ensure!(
+        !is_unique || key.iter().all(|(_, kind)| kind.as_str() != Some("hashed")),
+        16764,
+        "a hashed index cannot be unique"
+    );
+    ensure!(!is_unique || has_entries(&key), CANNOT, "a geo or wildcard index cannot be unique in balde");
+    ensure!(
+        !is_unique || definition.is_table(),
+        Code::INVALID_OPTIONS,
+        "balde does not support unique indexes on a time series"
+    );
+    ensure!(
+        !expires || definition.is_table(),
+        Code::NOT_SUPPORTED,
+        "balde does not support TTL indexes on a time series"
+    );
+    Ok(index)
+}
+
+/// Those of `specifications` that the collection does not have yet.
+pub fn new_among(entry: &Entry, specifications: &[Value], parser: &Parser) -> Result<Vec<Document>> {
+    ensure!(!specifications.is_empty(), Code::BAD_VALUE, "createIndexes needs at least one index");
+    let mut indexes = entry.index_specifications();
+    let existing = indexes.len();
+    for specification in specifications {
+        let index = parse(specification, &entry.definition, parser.clone())?;
+        let agree = |other: &Document, fields: &[&str]| {
+            fields.iter().all(|field| other.get(field) == index.get(field))
+        };
+        let is_alike = |other: &Document| {
+            agree(
+                other,
+                &["key", "unique", "sparse", "partialFilterExpression", "collation", "wildcardProjection"],
+            )
+        };
+        match (
+            indexes.iter().find(|other| agree(other, &["name"])),
+            indexes.iter().find(|other| is_alike(other)),
+        ) {
+            (Some(named), _)
+                if is_alike(named) && agree(named, &["expireAfterSeconds", "bits", "min", "max"]) => {}
+            (Some(named), _) if !is_alike(named) => {
+                fail!(Code::INDEX_KEY_SPECS_CONFLICT, "another index has that name: {named}")
+            }
+            (_, Some(alike)) => {
+                fail!(Code::INDEX_OPTIONS_CONFLICT, "the index exists with another name or options: {alike}")
+            }
+            _ => indexes.push(index),
+        }
+        ensure!(indexes.len() <= MAX_INDEXES, CANNOT, "a collection can have at most {MAX_INDEXES} indexes");
+    }
+    Ok(indexes.split_off(existing))
+}
+
+/// The indexes that a name or a key stands for. A key can stand for several.
+pub fn named_by<'a>(entry: &'a Entry, name_or_key: &'a Value) -> impl Iterator<Item = &'a IndexEntry> {
+    let field = if name_or_key.as_str().is_some() { "name" } else { "key" };
+    entry.ready_indexes().filter(move |index| index.specification.get(field) == name_or_key)
+}
