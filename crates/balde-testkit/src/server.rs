@@ -113,6 +113,10 @@ impl Server {
         self.process.log()
     }
 
+    pub fn open_files(&self) -> Result<usize> {
+        Ok(std::fs::read_dir(format!("/proc/{}/fd", self.process.child.id()))?.count())
+    }
+
     pub fn resident_bytes(&self) -> Result<u64> {
         self.status_bytes("VmRSS:")
     }

@@ -17,7 +17,6 @@ use super::data::{COLLECTION, DATABASE, DataSet};
 use super::queries::{Class, Parameters, Query};
 
 const LOAD_CONNECTIONS: usize = 2;
-pub const SINGLE_INSERT_CONNECTIONS: [usize; 2] = [1, 32];
 /// A median needs this many runs, however slow the query.
 const MIN_RUNS: usize = 5;
 /// Once a query has returned this many documents, its later runs are timed but not checked.
@@ -58,12 +57,6 @@ pub struct QueryFigures {
     pub answers: BTreeMap<usize, Vec<Document>>,
 }
 
-pub struct SmallOperations {
-    pub idle_memory_bytes: u64,
-    /// One for each of [`SINGLE_INSERT_CONNECTIONS`].
-    pub inserts_per_second: Vec<f64>,
-}
-
 /// Loads, queries, compacts and restarts. A trial that outlasts `seconds` is cut short, for the engines that
 /// follow too, so that all medians are over the same parameters.
 pub fn data_set(engine: &Program, data: &DataSet, trials: &mut [Trial], seconds: f64) -> Result<Figures> {
@@ -94,45 +87,53 @@ pub fn data_set(engine: &Program, data: &DataSet, trials: &mut [Trial], seconds:
     Ok(Figures { load, size_bytes, peak_memory_bytes, queries })
 }
 
-pub fn small_operations(engine: &Program, data: &DataSet) -> Result<SmallOperations> {
-    let server = Server::start(engine, &[])?;
-    // Lets work that follows the start come to an end.
-    thread::sleep(Duration::from_secs(2));
-    let idle_memory_bytes = server.resident_bytes()?;
-
-    let mut inserts_per_second = Vec::new();
-    for connections in SINGLE_INSERT_CONNECTIONS {
-        inserts_per_second.push(data.rows as f64 / load(engine, &server, data, connections)?.as_secs_f64());
-        server.connect()?.run(DATABASE, doc! { "drop": COLLECTION })?;
-    }
-    Ok(SmallOperations { idle_memory_bytes, inserts_per_second })
+/// How many things a second `run` says that it did. Each connection takes the next job when it is free.
+pub fn per_second<T: Sync>(
+    server: &Server,
+    connections: usize,
+    jobs: &[T],
+    run: impl Fn(&mut Client, &T) -> Result<usize> + Sync,
+) -> Result<f64> {
+    share_out(server, connections, jobs, run).map(|(done, elapsed)| done as f64 / elapsed.as_secs_f64())
 }
 
-/// Creates the collection, and times the inserts. Each connection takes the next batch when it is free.
-fn load(engine: &Program, server: &Server, data: &DataSet, connections: usize) -> Result<Duration> {
+fn share_out<T: Sync>(
+    server: &Server,
+    connections: usize,
+    jobs: &[T],
+    run: impl Fn(&mut Client, &T) -> Result<usize> + Sync,
+) -> Result<(usize, Duration)> {
     let mut clients: Vec<_> = (0..connections).map(|_| server.connect()).collect::<Result<_>>()?;
+    let next = AtomicUsize::new(0);
+    let work = |client: &mut Client| -> Result<usize> {
+        std::iter::from_fn(|| jobs.get(next.fetch_add(1, Ordering::Relaxed)))
+            .map(|job| run(client, job))
+            .sum()
+    };
+    let start = Instant::now();
+    let done = thread::scope(|scope| -> Result<usize> {
+        let senders: Vec<_> = clients.iter_mut().map(|client| scope.spawn(|| work(client))).collect();
+        senders.into_iter().map(|sender| sender.join().expect("a sender panicked")).sum()
+    })?;
+    Ok((done, start.elapsed()))
+}
+
+/// Creates the collection, and times the inserts.
+pub fn load(engine: &Program, server: &Server, data: &DataSet, connections: usize) -> Result<Duration> {
+    let mut client = server.connect()?;
     let timeseries = doc! { "timeField": "time", "metaField": "tags", "granularity": data.granularity };
-    clients[0].run(DATABASE, doc! { "create": COLLECTION, "timeseries": timeseries })?;
+    client.run(DATABASE, doc! { "create": COLLECTION, "timeseries": timeseries })?;
     if let (Program::Mongod(_), Some(key)) = (engine, &data.index) {
         let indexes = [doc! { "key": key, "name": "series_and_time" }];
-        clients[0].run(DATABASE, doc! { "createIndexes": COLLECTION, "indexes": &indexes[..] })?;
+        client.run(DATABASE, doc! { "createIndexes": COLLECTION, "indexes": &indexes[..] })?;
     }
 
     if let Some(insert) = &data.side_table {
-        clients[0].insert(&Message::new(DATABASE, insert.clone()).encode())?;
+        client.insert(&Message::new(DATABASE, insert.clone()).encode())?;
     }
 
-    let next = AtomicUsize::new(0);
-    let send_batches = |client: &mut Client| -> Result<usize> {
-        let batches = std::iter::from_fn(|| data.inserts.get(next.fetch_add(1, Ordering::Relaxed)));
-        batches.map(|batch| client.insert(batch)).sum()
-    };
-    let start = Instant::now();
-    let stored = thread::scope(|scope| -> Result<usize> {
-        let senders: Vec<_> = clients.iter_mut().map(|client| scope.spawn(|| send_batches(client))).collect();
-        senders.into_iter().map(|sender| sender.join().expect("a sender panicked")).sum()
-    })?;
-    let elapsed = start.elapsed();
+    let (stored, elapsed) =
+        share_out(server, connections, &data.inserts, |client, batch| client.insert(batch))?;
     ensure!(stored == data.rows, "{} stored {stored} of {} rows", engine.name(), data.rows);
     Ok(elapsed)
 }
@@ -169,7 +170,7 @@ fn time_run(client: &mut Client, trial: &Trial, run: usize, figures: &mut QueryF
     Ok(elapsed)
 }
 
-fn folder_bytes(engine: &Program, folder: &Path) -> Result<u64> {
+pub fn folder_bytes(engine: &Program, folder: &Path) -> Result<u64> {
     let left_out: &[&str] = if let Program::Mongod(_) = engine { &MONGOD_OVERHEAD } else { &[] };
     let entries = WalkDir::new(folder).into_iter();
     let mut bytes = 0;

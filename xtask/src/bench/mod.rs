@@ -3,16 +3,18 @@
 //! Engines take turns: one is measured and stopped before the next starts. The first is the reference, whose
 //! answers the others must give and whose figures the ratios compare with.
 
+mod collections;
 mod data;
 mod generated;
 mod measure;
 mod nycflights;
 mod queries;
 mod report;
+mod small;
 mod stage_queries;
 
 use anyhow::{Result, ensure};
-use balde_testkit::{Program, answer};
+use balde_testkit::{Program, Server, answer};
 use clap::ValueEnum;
 
 use crate::tools::Servers;
@@ -20,17 +22,27 @@ use data::Source;
 use measure::{Figures, Trial};
 use report::{Outcome, Report};
 
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Part {
+    Data,
+    Small,
+    Collections,
+}
+
 #[derive(clap::Args)]
 pub struct Options {
     #[command(flatten)]
     servers: Servers,
+    /// Measure only these parts; --data and --queries imply `data`
+    #[arg(long, value_delimiter = ',')]
+    parts: Vec<Part>,
     /// Measure only these data sets
     #[arg(long, value_delimiter = ',')]
     data: Vec<Source>,
     /// Run only the queries whose names contain one of these
     #[arg(long, value_delimiter = ',', value_name = "TEXT")]
     queries: Vec<String>,
-    /// Multiplies the number of series in the generated data sets
+    /// Multiplies the number of series in the generated data sets, and of collections
     #[arg(long, default_value_t = 1.0)]
     scale: f64,
     /// Run each query this often, unless --seconds pass first
@@ -63,9 +75,14 @@ pub fn run(options: &Options) -> Result<()> {
         engines.insert(0, options.servers.mongod()?);
     }
 
+    let is_narrowed = !options.data.is_empty() || !options.queries.is_empty();
+    let has = |part| {
+        options.parts.contains(&part)
+            || if is_narrowed { part == Part::Data } else { options.parts.is_empty() }
+    };
     let mut report = Report::new(&engines);
     let mut disagreements = Vec::new();
-    for (source, queries) in plan {
+    for (source, queries) in plan.into_iter().filter(|_| has(Part::Data)) {
         let data = source.build(options.scale, options.seed)?;
         let mut trials: Vec<_> = queries.iter().map(|query| Trial::new(query, &data, options)).collect();
         let mut figures = Vec::new();
@@ -77,12 +94,20 @@ pub fn run(options: &Options) -> Result<()> {
         report.outcomes.push(Outcome { name: data.name, rows: data.rows, queries, figures });
     }
 
-    if options.data.is_empty() && options.queries.is_empty() {
-        let data = generated::single_inserts(options.seed);
-        for engine in &engines {
-            eprintln!("single inserts on {}", engine.name());
-            report.small_operations.push(measure::small_operations(engine, &data)?);
-        }
+    for engine in engines.iter().filter(|_| has(Part::Small)) {
+        eprintln!("small operations on {}", engine.name());
+        let server = Server::start(engine, &[])?;
+        let idle_bytes = small::idle_memory_bytes(&server)?;
+        let rates =
+            [small::single_inserts(engine, &server, options.seed)?, small::ordinary(&server, options.seed)?];
+        report.small_operations.push((idle_bytes, rates.concat()));
+    }
+    for (kind, is_time_series) in
+        [("ordinary", false), ("time series", true)].into_iter().filter(|_| has(Part::Collections))
+    {
+        eprintln!("many {kind} collections");
+        let costs = engines.iter().map(|engine| collections::measure(engine, is_time_series, options.scale));
+        report.collections.push((kind, costs.collect::<Result<_>>()?));
     }
 
     report.print();

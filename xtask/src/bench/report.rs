@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use balde_testkit::Program;
 
-use super::measure::{Figures, QueryFigures, SINGLE_INSERT_CONNECTIONS, SmallOperations};
+use super::collections::Costs;
+use super::measure::{Figures, QueryFigures};
 use super::queries::{Class, Query};
+use super::small::Rates;
 
 const MEGABYTE: f64 = (1 << 20) as f64;
 
@@ -21,8 +23,10 @@ pub struct Outcome {
 pub struct Report {
     engines: Vec<&'static str>,
     pub outcomes: Vec<Outcome>,
-    /// One for each engine, or none.
-    pub small_operations: Vec<SmallOperations>,
+    /// The idle memory and the rates of each engine, or of none.
+    pub small_operations: Vec<(u64, Rates)>,
+    /// A kind of collection, and its costs on each engine.
+    pub collections: Vec<(&'static str, Vec<Costs>)>,
 }
 
 /// A label, and a value for each engine.
@@ -37,7 +41,7 @@ enum Better {
 impl Report {
     pub fn new(engines: &[Program]) -> Self {
         let engines = engines.iter().map(Program::name).collect();
-        Self { engines, outcomes: Vec::new(), small_operations: Vec::new() }
+        Self { engines, outcomes: Vec::new(), small_operations: Vec::new(), collections: Vec::new() }
     }
 
     pub fn print(&self) {
@@ -47,7 +51,7 @@ impl Report {
         self.print_table("Size, bytes a row", Better::Lower, &size);
 
         let mut memory = self.data_set_rows(|_, figures| figures.peak_memory_bytes as f64 / MEGABYTE);
-        memory.extend(self.small_operation_row("idle", |small| small.idle_memory_bytes as f64 / MEGABYTE));
+        memory.extend(self.small_operation_row("idle", |(bytes, _)| *bytes as f64 / MEGABYTE));
         self.print_table("Peak memory, MB", Better::Lower, &memory);
 
         self.print_table("Query, median ms", Better::Lower, &self.query_rows(|query| query.median));
@@ -56,12 +60,31 @@ impl Report {
         let after_restart = self.query_rows(|query| query.after_restart);
         self.print_table("First run after a restart, ms", Better::Lower, &after_restart);
 
-        let inserts = SINGLE_INSERT_CONNECTIONS.iter().enumerate().filter_map(|(index, connections)| {
-            self.small_operation_row(&format!("{connections} at a time"), |small| {
-                small.inserts_per_second[index]
-            })
-        });
-        self.print_table("Durable `insertOne`, a second", Better::Higher, &inserts.collect::<Vec<_>>());
+        let labels = self.small_operations.first().into_iter().flat_map(|(_, rates)| rates).enumerate();
+        let rates = labels
+            .filter_map(|(index, (label, _))| self.small_operation_row(label, |(_, rates)| rates[index].1));
+        self.print_table("Small operations, a second", Better::Higher, &rates.collect::<Vec<_>>());
+
+        self.print_table(
+            "Collections, a second",
+            Better::Higher,
+            &self.collection_rows("made and filled", |costs| costs.made_per_second),
+        );
+        let costs = [
+            self.collection_rows("KB of memory each", |costs| costs.memory_bytes / 1024.0),
+            self.collection_rows("KB of disk each", |costs| costs.disk_bytes / 1024.0),
+            self.collection_rows("more open files", |costs| costs.added_open_files),
+            self.collection_rows("ms to list the names", |costs| costs.listing.as_secs_f64() * 1000.0),
+            self.collection_rows("ms to restart", |costs| costs.restart.as_secs_f64() * 1000.0),
+        ];
+        self.print_table("Collections", Better::Lower, &costs.concat());
+    }
+
+    fn collection_rows(&self, label: &str, value: fn(&Costs) -> f64) -> Vec<Row> {
+        self.collections
+            .iter()
+            .map(|(kind, costs)| (format!("{kind}: {label}"), costs.iter().map(value).collect()))
+            .collect()
     }
 
     fn data_set_rows(&self, value: impl Fn(f64, &Figures) -> f64) -> Vec<Row> {
@@ -72,7 +95,7 @@ impl Report {
         self.outcomes.iter().map(row).collect()
     }
 
-    fn small_operation_row(&self, label: &str, value: impl Fn(&SmallOperations) -> f64) -> Option<Row> {
+    fn small_operation_row(&self, label: &str, value: impl Fn(&(u64, Rates)) -> f64) -> Option<Row> {
         let values: Vec<_> = self.small_operations.iter().map(value).collect();
         (!values.is_empty()).then(|| (label.into(), values))
     }
