@@ -124,6 +124,12 @@ impl ArrayChange {
     }
 
     pub fn pull(parser: &mut Parser, operand: &Value) -> Result<ArrayChange> {
+        let first = operand.as_document().and_then(Document::first);
+        ensure!(
+            first.is_none_or(|(name, _)| name != "$not"),
+            BAD,
+            "the condition of $pull cannot start with $not"
+        );
         Ok(ArrayChange::Pull(match operand {
             Value::Document(filter) if !ElementCondition::is_on_value(filter) => {
                 super::parse::add_top_level_names(filter, &mut Vec::new())?;

@@ -62,13 +62,6 @@ impl Update {
             Form::Replacement(replacement) => self.replacing(id, replacement, is_insert)?,
             Form::Pipeline(stages) => self.replacing(id, &self.transformed(stages, old)?, is_insert)?,
         };
-        // A replacement may give an equal number of another type, but an operator may not.
-        let is_kept = if let Form::Operators(..) = self.form { Value::is_identical } else { Value::eq };
-        ensure!(
-            id.is_missing() || is_kept(id, new.get("_id")),
-            Code::IMMUTABLE_FIELD,
-            "an update cannot change or remove _id, which is {id}"
-        );
         Ok(with_id_first(new))
     }
 
@@ -100,6 +93,8 @@ impl Update {
                 self.is_replacement() && matches!(value, Value::Timestamp(0)) && name != "_id";
             new.push(name.clone(), if is_placeholder { new_timestamp(&self.context) } else { value.clone() });
         }
+        // Unlike an operator, a replacement may give an equal number of another type.
+        check_id_is_kept(id, id == new.get("_id"))?;
         Ok(new)
     }
 }
@@ -114,6 +109,15 @@ fn with_id_first(mut document: Document) -> Document {
         return document;
     }
     [("_id".into(), document.remove("_id"))].into_iter().chain(document).collect()
+}
+
+fn check_id_is_kept(id: &Value, is_same: bool) -> Result<()> {
+    ensure!(
+        is_same || id.is_missing(),
+        Code::IMMUTABLE_FIELD,
+        "an update cannot change or remove _id, which is {id}"
+    );
+    Ok(())
 }
 
 fn check_top_level_name(name: &str) -> Result<()> {

@@ -139,12 +139,14 @@ impl Modifier {
         context: &Context,
     ) -> Result<Option<Value>> {
         let or_zero = if old.is_missing() { &Value::Int32(0) } else { old };
+        // An equal result keeps the old number's sign of zero, and a decimal's digits.
+        let if_other = |new: Value| (new.ty() != old.ty() || new != *old).then_some(new);
         Ok(Some(match self {
             Modifier::Set(value) | Modifier::SetOnInsert(value) => value.clone(),
             Modifier::Unset | Modifier::Renamed => return Ok((!old.is_missing()).then_some(Value::Missing)),
             Modifier::Increment(step) if old.is_missing() => step.clone(),
-            Modifier::Increment(step) => arithmetic(old, step, true, field)?,
-            Modifier::Multiply(factor) => arithmetic(or_zero, factor, false, field)?,
+            Modifier::Increment(step) => return arithmetic(old, step, true, field).map(if_other),
+            Modifier::Multiply(factor) => return arithmetic(or_zero, factor, false, field).map(if_other),
             Modifier::Extreme(wanted, value, collator) => {
                 let wins = old.is_missing() || collator.compare(value, old) == *wanted;
                 return Ok(wins.then(|| value.clone()));

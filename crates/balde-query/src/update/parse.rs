@@ -125,7 +125,7 @@ fn is_dynamic(name: &str) -> bool {
     name == "$" || identifier_in(name).is_some()
 }
 
-pub(super) fn check_path(dotted: &str) -> Result<()> {
+fn check_path(dotted: &str) -> Result<()> {
     for (depth, name) in dotted.split('.').enumerate() {
         ensure!(!name.is_empty(), Code::EMPTY_FIELD_NAME, "the path '{dotted}' has an empty name in it");
         ensure!(
@@ -191,14 +191,13 @@ impl Paths {
         let Some(target) = target.as_str().filter(|target| !target.contains('\0')) else {
             fail!(BAD, "$rename takes the new path as a string without a NUL, not {target}");
         };
+        self.add(source, || Ok(Modifier::Renamed))?;
         self.add(target, || {
-            check_path(source)?;
             let (from, to) = (Path::parse(source), Path::parse(target));
             ensure!(!from.overlaps(&to), BAD, "$rename cannot move '{source}' onto its own path");
             let is_fixed = !from.iter().chain(to.iter()).any(|name| is_dynamic(name));
             ensure!(is_fixed, BAD, "the paths of $rename cannot be positional");
             Ok(Modifier::RenameFrom(from))
-        })?;
-        self.add(source, || Ok(Modifier::Renamed))
+        })
     }
 }

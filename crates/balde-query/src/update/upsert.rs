@@ -31,13 +31,19 @@ pub fn seed(query: &Document, is_only_id: bool, context: &Context) -> Result<Doc
     Walk::new(&Document::new().into(), None, true, context).run(&root)
 }
 
+fn are_alike(values: &[Value]) -> bool {
+    values.windows(2).all(|pair| pair[0] == pair[1])
+}
+
 fn add_equalities<'a>(filter: &'a Document, equalities: &mut Vec<(&'a str, &'a Value)>) -> Result<()> {
     let is_literal = |value: &&Value| !matches!(value, Value::Regex(_)) && as_operators(value).is_none();
     for (path, condition) in filter.iter() {
         let filters = condition.as_array().unwrap_or_default();
-        if path == "$and" || path == "$or" && filters.len() == 1 {
-            let mut filters = filters.iter().filter_map(Value::as_document);
-            filters.try_for_each(|filter| add_equalities(filter, equalities))?;
+        let is_required = |index| path == "$and" || path == "$or" && index == 0 && are_alike(filters);
+        for (index, filter) in filters.iter().filter_map(Value::as_document).enumerate() {
+            if is_required(index) {
+                add_equalities(filter, equalities)?;
+            }
         }
         ensure!(path != "$expr", Code::QUERY_FEATURE_NOT_ALLOWED, "an upsert's query cannot hold $expr");
         if path.starts_with('$') {
@@ -48,7 +54,7 @@ fn add_equalities<'a>(filter: &'a Document, equalities: &mut Vec<(&'a str, &'a V
             match (operator.as_str(), operand.as_array()) {
                 ("$eq", _) => values.push(operand),
                 ("$all", Some(members)) => values.extend(members.iter().filter(is_literal)),
-                ("$in", Some([first, rest @ ..])) if rest.iter().all(|member| member == first) => {
+                ("$in", Some(members @ [first, ..])) if are_alike(members) => {
                     values.extend(Some(first).filter(is_literal));
                 }
                 _ => {}

@@ -8,7 +8,7 @@ use balde_value::{Array, Document, Path, Str, Value};
 
 use super::modifier::Modifier;
 use super::tree::{ArrayFilter, Name, Node};
-use super::{check_depth, check_top_level_name, into_document};
+use super::{check_depth, check_id_is_kept, check_top_level_name, into_document};
 use crate::{Code, Context, Result, ensure, error, fail};
 
 /// The most nulls that setting a position past an array's end may add.
@@ -151,15 +151,22 @@ impl<'a> Walk<'a> {
                     &Value::Missing
                 }
             };
-            let is_whole = child.is_missing() || matches!(node, Node::Leaf(_));
-            if let Some(child) = self.node(node, child, inner)? {
-                if place.depth == 0 && is_whole && !child.is_missing() && !self.is_insert {
-                    check_top_level_name(name)?;
-                }
-                self.put(new.get_or_insert_with(|| old.clone()), name, child)?;
+            let Some(changed) = self.node(node, child, inner)? else { continue };
+            if place.depth == 0 {
+                self.check_top_level(name, node, child, &changed)?;
             }
+            self.put(new.get_or_insert_with(|| old.clone()), name, changed)?;
         }
         Ok(new)
+    }
+
+    fn check_top_level(&self, name: &str, node: &Node, old: &Value, new: &Value) -> Result<()> {
+        if name == "_id" {
+            let is_replaced = matches!(node, Node::Leaf(Modifier::RenameFrom(_)));
+            return check_id_is_kept(old, !is_replaced && old.is_identical(new));
+        }
+        let is_written = (old.is_missing() || matches!(node, Node::Leaf(_))) && !new.is_missing();
+        if is_written && !self.is_insert { check_top_level_name(name) } else { Ok(()) }
     }
 
     fn put(&mut self, parent: &mut Value, name: &Str, child: Value) -> Result<()> {
