@@ -28,6 +28,8 @@ impl<'a> Conditions<'a> {
     fn add(&mut self, prefix: &Path, filter: &'a Filter) {
         match filter {
             Filter::And(conjuncts) => conjuncts.iter().for_each(|conjunct| self.add(prefix, conjunct)),
+            // An array in an array is one key, whatever its items are.
+            Filter::Path(path, Predicate::ElemMatch(_)) if path.is_empty() => {}
             Filter::Path(path, predicate) => {
                 let path = if prefix.is_empty() {
                     Cow::Borrowed(path)
