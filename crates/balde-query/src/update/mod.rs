@@ -81,7 +81,11 @@ impl Update {
         let mut new = Document::with_capacity(replacement.len() + 1);
         match replacement.get("_id") {
             Value::Missing => new.push("_id", id.clone()),
-            Value::Array(_) => fail!(Code::INVALID_ID_FIELD, "_id cannot be an array"),
+            Value::Array(_) => {
+                let is_from_query = is_insert && !id.is_missing();
+                let code = if is_from_query { Code::NOT_SINGLE_VALUE_FIELD } else { Code::INVALID_ID_FIELD };
+                fail!(code, "_id cannot be an array")
+            }
             _ => {}
         }
         for (name, value) in replacement.iter() {
