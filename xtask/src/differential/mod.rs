@@ -8,6 +8,7 @@
 mod case;
 mod data;
 mod grammar;
+mod history;
 mod notation;
 mod report;
 mod rig;

@@ -6,7 +6,7 @@ use bson::{Document, doc};
 
 use super::case::Case;
 use super::data::Data;
-use super::tolerated;
+use super::{history, tolerated};
 
 const REFERENCE_TIME_LIMIT_MS: i32 = 5_000;
 /// Generous, since the binary may be a debug build.
@@ -121,6 +121,8 @@ impl<'a> Rig<'a> {
         if verdict.tolerated.is_some() {
             return Ok(verdict);
         }
+        // Steps bring their own documents, so one layout is as good as another.
+        let layouts = if case.command.contains_key("steps") { &layouts[..1] } else { layouts };
         for &layout in layouts {
             let actual = self.ask_balde(layout, case)?;
             let Some((kind, description)) = contrast(case, &expected, &actual) else { continue };
@@ -175,6 +177,9 @@ fn insert(client: &mut Client, database: &str, collection: &str, documents: &[Do
 }
 
 fn ask(client: &mut Client, database: &str, case: &Case, time_limit_ms: i32) -> Result<Answer> {
+    if let Ok(steps) = case.command.get_array("steps") {
+        return history::run(client, database, steps).map(Ok);
+    }
     if let Some(command) = &case.prepare {
         client
             .run(database, command.clone())

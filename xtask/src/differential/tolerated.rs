@@ -4,6 +4,7 @@ use balde_testkit::answer::Leeway;
 use bson::{Bson, Document, bson, doc};
 
 use super::case::Case;
+use super::history;
 use super::rig::{Answer, CRASHED};
 
 /// MaxTimeMSExpired, ExceededMemoryLimit, QueryExceededMemoryLimitNoDiskUseAllowed and BSONObjectTooLarge.
@@ -40,6 +41,8 @@ pub fn difference(case: &Case, expected: &Answer, actual: &Answer) -> Option<&'s
         Some(
             "MongoDB does not read a field that a stage overwrites before a $project, so the field moves to the end",
         )
+    } else if uses("steps") && counts_more_modified(case, expected, actual) {
+        Some("MongoDB counts some documents as modified that keep their bytes, as when $push sorts")
     } else {
         None
     }
@@ -75,6 +78,11 @@ fn projects_after_writing(case: &Case) -> bool {
     let stages = case.command.get_array("pipeline").into_iter().flatten().filter_map(Bson::as_document);
     let mut names = stages.flat_map(Document::keys);
     names.any(|name| WRITERS.contains(&&**name)) && names.any(|name| name == "$project")
+}
+
+fn counts_more_modified(case: &Case, expected: &[Document], actual: &[Document]) -> bool {
+    let [(expected, more), (actual, fewer)] = [expected, actual].map(history::without_modified);
+    more > fewer && case.leeway.ensure_same(&expected, &actual).is_ok()
 }
 
 fn holds(value: &Bson, wanted: &Bson) -> bool {
