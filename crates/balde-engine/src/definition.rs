@@ -60,7 +60,7 @@ impl Validation {
     fn update(&mut self, options: &mut Options) -> Result<bool> {
         let validator = options.document("validator")?;
         let level = one_of(options, "validationLevel", &["off", "strict", "moderate"])?;
-        let action = one_of(options, "validationAction", &["error", "warn"])?;
+        let action = one_of(options, "validationAction", &["error", "warn", "errorAndLog"])?;
         let is_given = validator.is_some() || level.is_some() || action.is_some();
         self.validator = validator.unwrap_or_else(|| self.validator.clone());
         (self.level, self.action) = (level.or(self.level.take()), action.or(self.action.take()));
@@ -113,6 +113,7 @@ impl Definition {
             Code::BAD_VALUE,
             "idIndex must be on {{_id: 1}}"
         );
+        ensure!(view_on.as_deref() != Some(""), Code::BAD_VALUE, "'viewOn' needs the name of a collection");
         ensure!(view_on.is_some() || pipeline.is_none(), INVALID, "'pipeline' needs 'viewOn'");
         ensure!(
             is_capped || bytes.is_none() && documents.is_none(),

@@ -64,7 +64,11 @@ fn check_key(key: &Document) -> Result<()> {
             None if kind.is_number() && kind.is_truthy() && !kind.is_nan() => {}
             _ => fail!(CANNOT, "{kind} is not a direction or a kind of index"),
         }
+        ensure!(!path.contains("$**."), CANNOT, "'$**' can only end a path, unlike in '{path}'");
     }
+    let kinds: Vec<&str> = key.iter().filter_map(|(_, kind)| kind.as_str()).collect();
+    ensure!(kinds.iter().all(|kind| *kind == kinds[0]), CANNOT, "an index cannot be of two kinds");
+    ensure!(kinds.len() < 2 || kinds[0] != "hashed", 31303, "an index can hash only one field");
     Ok(())
 }
 
@@ -136,6 +140,12 @@ fn parse(specification: &Value, definition: &Definition, mut parser: Parser) -> 
     }
     options.finish_with(Code::INVALID_INDEX_OPTION)?;
 
+    ensure!(
+        is_wildcard(&key) || !index.contains("wildcardProjection"),
+        Code::BAD_VALUE,
+        "'wildcardProjection' is an option of wildcard indexes"
+    );
+    ensure!(!is_wildcard(&key) || !index.contains("sparse"), CANNOT, "a wildcard index cannot be sparse");
     let (is_unique, expires) = (index.contains("unique"), index.contains("expireAfterSeconds"));
     ensure!(
         !is_unique || key.iter().all(|(_, kind)| kind.as_str() != Some("hashed")),
@@ -177,7 +187,8 @@ pub fn new_among(entry: &Entry, specifications: &[Value], parser: &Parser) -> Re
             indexes.iter().find(|other| is_alike(other)),
         ) {
             (Some(named), _)
-                if is_alike(named) && agree(named, &["expireAfterSeconds", "bits", "min", "max"]) => {}
+                if is_alike(named)
+                    && agree(named, &["expireAfterSeconds", "hidden", "bits", "min", "max"]) => {}
             (Some(named), _) if !is_alike(named) => {
                 fail!(Code::INDEX_KEY_SPECS_CONFLICT, "another index has that name: {named}")
             }

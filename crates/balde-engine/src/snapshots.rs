@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use balde_query::{Code, Collator, Collections, Parser, Resolved, Result, Source, ensure, fail};
+use balde_query::{Code, Collator, Collections, Parser, Resolved, Result, Source, ensure};
 use balde_value::{Document, Str, Value};
 use hashbrown::HashMap;
 use parking_lot::Mutex;
@@ -37,7 +37,8 @@ impl Snapshots {
     pub fn open(&self, name: &str, hint: &Hint) -> Result<Resolved> {
         let (mut name, mut stages, mut collation) =
             (Namespace::new(&self.name, name)?, Vec::new(), None::<Document>);
-        for _ in 0..MAX_VIEW_DEPTH {
+        let mut views = Vec::new();
+        loop {
             let collection = self.database.collection(&name);
             let proposed = self
                 .proposed
@@ -48,6 +49,7 @@ impl Snapshots {
                 proposed.or(collection.as_ref().map(|collection| &collection.entry.definition))
             else {
                 return Ok(Resolved {
+                    is_view: !views.is_empty(),
                     view_stages: stages,
                     collation: collation.unwrap_or_default(),
                     ..Resolved::default()
@@ -61,7 +63,13 @@ impl Snapshots {
                     "a view cannot read a view with another collation"
                 );
                 stages.splice(0..0, view.pipeline.iter().cloned());
-                name = Namespace::new(&self.name, &view.on)?;
+                ensure!(!views.contains(&name), Code::GRAPH_CONTAINS_CYCLE, "the view {name} reads itself");
+                ensure!(
+                    views.len() < MAX_VIEW_DEPTH,
+                    Code::VIEWS_TOO_DEEP,
+                    "views can nest at most {MAX_VIEW_DEPTH} deep"
+                );
+                views.push(std::mem::replace(&mut name, Namespace::new(&self.name, &view.on)?));
                 continue;
             }
             let Some(collection) = &collection else { continue };
@@ -81,14 +89,11 @@ impl Snapshots {
             return Ok(Resolved {
                 source,
                 indexes: collection.entry.index_specifications(),
+                is_view: !views.is_empty(),
                 view_stages: stages,
                 collation,
             });
         }
-        fail!(
-            Code::GRAPH_CONTAINS_CYCLE,
-            "views read each other in a circle, or more than {MAX_VIEW_DEPTH} deep"
-        )
     }
 
     /// Fails if `definition` is of a view that could not be read under this name.

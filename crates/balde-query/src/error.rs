@@ -59,7 +59,9 @@ codes! {
     NOT_EXACT_VALUE_FIELD = 111, "NotExactValueField";
     NOT_SUPPORTED = 115, "CommandNotSupported";
     VALIDATION_FAILURE = 121, "DocumentValidationFailure";
+    COMMAND_FAILED = 125, "CommandFailed";
     EXCEEDED_MEMORY_LIMIT = 146, "ExceededMemoryLimit";
+    VIEWS_TOO_DEEP = 165, "ViewDepthLimitExceeded";
     NOT_ON_VIEW = 166, "CommandNotSupportedOnView";
     OPTION_NOT_ON_VIEW = 167, "OptionNotSupportedOnView";
     INVALID_PIPELINE_OPERATOR = 168, "InvalidPipelineOperator";

@@ -41,5 +41,5 @@ pub use source::{
     Batches, Collections, Direction, Outline, Piece, Resolved, Scan, ScanRequest, SeriesFields, SeriesOrder,
     Source,
 };
-pub use update::Update;
+pub use update::{Update, new_timestamp};
 pub use view::View;

@@ -62,8 +62,7 @@ impl Parser {
             }
             (None, _) => Resolved::default(),
         };
-        let is_alike =
-            collection.view_stages.is_empty() || collection.collation == self.collator.specification();
+        let is_alike = !collection.is_view || collection.collation == self.collator.specification();
         ensure!(is_alike, Code::OPTION_NOT_ON_VIEW, "a view can only be read with its own collation");
         let mut parser = Parser { depth: self.depth + 1, ..self.clone() };
         Ok((parser.read_from(collection)?, parser))
@@ -104,7 +103,7 @@ impl Parser {
     }
 
     /// Parses with new variables in scope, and returns their ids as well.
-    pub(crate) fn with_variables<T>(
+    pub fn with_variables<T>(
         &mut self,
         names: &[&str],
         parse: impl FnOnce(&mut Parser) -> Result<T>,

@@ -86,6 +86,7 @@ pub struct Resolved {
     pub source: Arc<dyn Source>,
     /// As `listIndexes` shows them.
     pub indexes: Vec<Document>,
+    pub is_view: bool,
     /// For a view, the pipeline that its documents come from. The source is the collection under it.
     pub view_stages: Vec<Value>,
     /// How the collection compares strings, unless a query says otherwise.
@@ -97,6 +98,7 @@ impl Default for Resolved {
         Resolved {
             source: Arc::new(Batches::default()),
             indexes: Vec::new(),
+            is_view: false,
             view_stages: Vec::new(),
             collation: Document::new(),
         }

@@ -25,9 +25,11 @@ impl Database {
     pub fn expire(&self) -> Result<()> {
         let seconds_of = |index: &Document| index.get("expireAfterSeconds").as_exact_i64();
         let mut result = self.retries.expire();
-        for collection in self.collections_where(|each| {
+        let expiring = self.collections_where(|each| {
             each.entry.ready_indexes().any(|index| seconds_of(&index.specification).is_some())
-        }) {
+        });
+        // A round can take long, and by its turn a name may have other indexes or be another collection's.
+        for collection in expiring.iter().filter_map(|listed| self.collection(&listed.name)) {
             let deletes =
                 collection.entry.ready_indexes().map(|index| &index.specification).filter_map(|index| {
                     let cutoff = Value::Date(self.now_ms() - seconds_of(index)? * 1000);

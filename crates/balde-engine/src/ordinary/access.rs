@@ -99,7 +99,8 @@ impl Reading<'_> {
             if *is_complete && *are_keys && index.is_unique && ranges.len() <= 1 {
                 return Ok(Some(scan));
             }
-            if *is_complete && (*narrowed_fields > 0 || scan.sorted.is_some()) {
+            let omits_documents = index.is_sparse || index.partial.is_some();
+            if *is_complete && (*narrowed_fields > 0 || scan.sorted.is_some() || omits_documents) {
                 useful.push(scan);
             }
         }

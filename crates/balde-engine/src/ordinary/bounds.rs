@@ -8,7 +8,7 @@ use balde_query::filter::{ElementCondition, Predicate};
 use balde_query::{Comparison, Filter};
 use balde_store::after_prefix;
 use balde_value::key::rank_byte;
-use balde_value::{Path, Type, Value};
+use balde_value::{Path, Regex, Type, Value};
 
 use super::index::{Index, MAX_KEY_BYTES, Order, shorten};
 
@@ -31,12 +31,15 @@ impl<'a> Conditions<'a> {
             // An array in an array is one key, whatever its items are.
             Filter::Path(path, Predicate::ElemMatch(_)) if path.is_empty() => {}
             Filter::Path(path, predicate) => {
+                let is_of_item = path.is_empty();
                 let path = if prefix.is_empty() {
                     Cow::Borrowed(path)
                 } else {
                     Cow::Owned(prefix.iter().chain(path.iter()).cloned().collect())
                 };
                 match predicate {
+                    // An array inside an array is one key, and its items have none.
+                    Predicate::ElemMatch(_) if is_of_item => {}
                     Predicate::ElemMatch(condition) => {
                         let (ElementCondition::Value(inner) | ElementCondition::Fields(inner)) = &**condition;
                         self.add(&path, inner);
@@ -58,6 +61,22 @@ impl<'a> Conditions<'a> {
             .iter()
             .filter(move |(own, _)| **own == *path)
             .filter_map(|(_, predicate)| Test::of(predicate, index))
+    }
+
+    /// The keys that a regular expression on `path` can match, if one fixes how strings start.
+    fn starts(&self, path: &Path, index: &Index, order: Order) -> Option<Span> {
+        let of_path = self.0.iter().filter(|(own, _)| **own == *path);
+        of_path.filter(|_| index.collator.is_simple() && order != Order::Hashed).find_map(|(_, predicate)| {
+            let Predicate::Regex(pattern) = predicate else { return None };
+            let (mut strings, mut itself) = (Vec::new(), Vec::new());
+            order.write(&mut strings, &literal_start(&pattern.source)?.into());
+            // Without the byte that ends the string.
+            strings.pop();
+            order.write(&mut itself, &Value::Regex(pattern.source.clone().into()));
+            let mut starts = vec![strings, itself];
+            starts.sort_unstable();
+            Some(Span::Starts(starts))
+        })
     }
 
     /// Whether a document that meets these conditions is sure to pass the filter of a partial index.
@@ -89,6 +108,19 @@ impl<'a> Conditions<'a> {
             _ => false,
         }
     }
+}
+
+/// Text that every match of `regex` starts with. It errs on the short side.
+fn literal_start(regex: &Regex) -> Option<&str> {
+    let is_simple = !regex.options.contains(['i', 'm', 'x']) && !regex.pattern.contains('|');
+    let pattern = regex.pattern.strip_prefix('^').filter(|_| is_simple)?;
+    let end = pattern.find(|each| r"\^$.[]()?*+{}".contains(each)).unwrap_or(pattern.len());
+    let mut literal = pattern[..end].chars();
+    // A quantifier may make the last character optional, even from behind a comment or an escape.
+    if pattern[end..].starts_with(['?', '*', '{', '(', '\\']) {
+        literal.next_back();
+    }
+    Some(literal.as_str()).filter(|literal| !literal.is_empty())
 }
 
 enum Test<'a> {
@@ -156,6 +188,8 @@ impl<'a> Test<'a> {
 enum Span {
     Points(Vec<Vec<u8>>),
     Range(Range<Vec<u8>>),
+    /// All that start with one of these, which ascend.
+    Starts(Vec<Vec<u8>>),
 }
 
 impl Span {
@@ -188,11 +222,13 @@ impl Span {
 
     fn intersection(self, other: Span) -> Span {
         match (self, other) {
+            (Span::Starts(_), span) | (span, Span::Starts(_)) => span,
             (Span::Range(a), Span::Range(b)) => Span::Range(a.start.max(b.start)..a.end.min(b.end)),
             (Span::Points(mut points), other) | (other, Span::Points(mut points)) => {
                 points.retain(|point| match &other {
                     Span::Points(others) => others.binary_search(point).is_ok(),
                     Span::Range(range) => range.contains(point),
+                    Span::Starts(_) => true,
                 });
                 Span::Points(points)
             }
@@ -216,11 +252,13 @@ impl Bounds {
     /// `prefix` starts the index's keys. `array_fields` has a bit for each field that has met an array.
     pub fn of(index: &Index, prefix: Vec<u8>, array_fields: u32, conditions: &Conditions) -> Bounds {
         let (mut prefixes, mut last, mut narrowed_fields, mut fixed_fields) = (vec![prefix], None, 0, 0);
-        let mut is_array_used = false;
+        let (mut is_array_used, mut is_cut) = (false, false);
         for (field, (path, &order)) in index.paths.iter().zip(&index.orders).enumerate() {
-            let tests = conditions.tests(path, index);
+            let (tests, starts) = (conditions.tests(path, index), || conditions.starts(path, index, order));
             let span = match array_fields >> field & 1 == 1 {
-                false => tests.filter_map(|test| Span::of(&test, order)).reduce(Span::intersection),
+                false => {
+                    tests.filter_map(|test| Span::of(&test, order)).reduce(Span::intersection).or_else(starts)
+                }
                 // Different items of an array may meet different conditions, so only one can narrow
                 // the keys. Nulls, whole arrays and positions match in ways that keys do not show.
                 true if std::mem::replace(&mut is_array_used, true)
@@ -236,16 +274,19 @@ impl Bounds {
                         .filter(is_plain)
                         .min_by_key(|test| matches!(test, Test::Beyond(..)))
                         .and_then(|test| Span::of(&test, order))
+                        .or_else(starts)
                 }
             };
             match span {
                 Some(Span::Points(points)) if field == 0 || points.len() * prefixes.len() <= MAX_RANGES => {
                     fixed_fields += usize::from(fixed_fields == field && points.len() == 1);
                     narrowed_fields += 1;
-                    prefixes = prefixes
-                        .iter()
-                        .flat_map(|prefix| points.iter().map(move |point| [&prefix[..], point].concat()))
-                        .collect();
+                    prefixes = combinations(&prefixes, &points);
+                }
+                Some(Span::Starts(starts)) => {
+                    (prefixes, is_cut) = (combinations(&prefixes, &starts), true);
+                    narrowed_fields += 1;
+                    break;
                 }
                 Some(Span::Range(range)) => {
                     (last, narrowed_fields) = (Some(range), narrowed_fields + 1);
@@ -254,7 +295,7 @@ impl Bounds {
                 _ => break,
             }
         }
-        let are_keys = last.is_none() && narrowed_fields == index.paths.len();
+        let are_keys = last.is_none() && !is_cut && narrowed_fields == index.paths.len();
         let range_of = |mut prefix: Vec<u8>| match &last {
             Some(range) => widened([&prefix[..], &range.start].concat()..[&prefix[..], &range.end].concat()),
             None if are_keys => {
@@ -273,6 +314,10 @@ impl Bounds {
             && index.partial.as_ref().is_none_or(|partial| conditions.imply(partial, index));
         Bounds { ranges, are_keys, narrowed_fields, fixed_fields, is_complete }
     }
+}
+
+fn combinations(prefixes: &[Vec<u8>], ends: &[Vec<u8>]) -> Vec<Vec<u8>> {
+    prefixes.iter().flat_map(|prefix| ends.iter().map(move |end| [&prefix[..], end].concat())).collect()
 }
 
 /// Long keys are cut short, so a bound among them has to take in all that start alike.

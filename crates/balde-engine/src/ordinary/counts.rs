@@ -5,6 +5,8 @@ use std::ops::Range;
 use balde_query::{Code, Result, error};
 use balde_value::codec::{self, Reader, Writer};
 
+const LARGE_BYTES: u64 = 16 << 10;
+
 #[derive(Clone, Default)]
 pub struct Counts {
     /// No record before this one exists any more.
@@ -12,6 +14,9 @@ pub struct Counts {
     pub next_record: u64,
     pub documents: u64,
     pub bytes: u64,
+    /// The part of `documents` and of `bytes` that is in documents of over [`LARGE_BYTES`].
+    large_documents: u64,
+    large_bytes: u64,
     pub indexes: Vec<IndexCounts>,
 }
 
@@ -28,6 +33,32 @@ pub struct IndexCounts {
 impl Counts {
     pub fn records(&self) -> Range<u64> {
         self.first_record..self.next_record
+    }
+
+    /// Counts the document `new`, if any, in place of `old`.
+    pub fn replace(&mut self, old: Option<&[u8]>, new: Option<&[u8]>) {
+        for (document, sign) in [(new, 1), (old, -1)] {
+            let Some(size) = document.map(|document| document.len() as u64) else { continue };
+            let add =
+                |count: &mut u64, amount: u64| *count = count.saturating_add_signed(sign * amount as i64);
+            add(&mut self.documents, 1);
+            add(&mut self.bytes, size);
+            if size > LARGE_BYTES {
+                add(&mut self.large_documents, 1);
+                add(&mut self.large_bytes, size);
+            }
+        }
+    }
+
+    /// How many documents to read at a time.
+    pub fn documents_per_step(&self) -> usize {
+        const USUAL_BYTES: u64 = 1 << 20;
+        const WORST_BYTES: u64 = 32 << 20;
+        let usual = USUAL_BYTES * self.documents / self.bytes.max(1);
+        // A few large documents hardly move the average, but they may all lie together.
+        let is_risky = self.large_bytes > WORST_BYTES;
+        let safe = if is_risky { WORST_BYTES * self.large_documents / self.large_bytes } else { usual };
+        usual.min(safe).clamp(1, 4096) as usize
     }
 
     pub fn index(&self, id: u32) -> IndexCounts {
@@ -52,15 +83,24 @@ impl Counts {
         let parse = |reader: &mut Reader| -> codec::Result<Counts> {
             let (first_record, next_record, documents, bytes) =
                 (reader.varint()?, reader.varint()?, reader.varint()?, reader.varint()?);
-            Ok(Counts { first_record, next_record, documents, bytes, indexes: reader.list(index)? })
+            let (large_documents, large_bytes, indexes) =
+                (reader.varint()?, reader.varint()?, reader.list(index)?);
+            Ok(Counts { first_record, next_record, documents, bytes, large_documents, large_bytes, indexes })
         };
         parse(&mut Reader(bytes))
             .map_err(|cause| error!(Code::DATA_CORRUPTION, "a collection's counts cannot be read: {cause}"))
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {
-        let own =
-            [self.first_record, self.next_record, self.documents, self.bytes, self.indexes.len() as u64];
+        let own = [
+            self.first_record,
+            self.next_record,
+            self.documents,
+            self.bytes,
+            self.large_documents,
+            self.large_bytes,
+            self.indexes.len() as u64,
+        ];
         let indexes = self.indexes.iter().flat_map(|index| {
             [index.id.into(), index.bytes, index.array_fields.into(), index.has_long_keys.into()]
         });

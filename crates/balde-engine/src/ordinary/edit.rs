@@ -6,9 +6,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use balde_query::{Code, Context, Result, ensure};
+use balde_query::{Code, Context, Result, ensure, new_timestamp};
 use balde_store::{Change, KvRead, Lsn};
-use balde_value::bson::{Elements, RawValue, write_element, write_framed};
+use balde_value::bson::{Element, Elements, RawValue, write_element, write_framed};
 use balde_value::vector::ByteList;
 use balde_value::{ObjectId, Type, Value};
 use hashbrown::HashMap;
@@ -33,6 +33,8 @@ pub struct Edit<'a> {
     writing: MutexGuard<'a, Writing>,
     counts: Counts,
     changes: Vec<Change>,
+    pending_bytes: usize,
+    has_deletes: bool,
     /// The unique keys in `changes`, and the record that each now belongs to.
     claimed: HashMap<Vec<u8>, Option<u64>>,
     /// For a capped collection: the records that this edit inserted, and their documents.
@@ -78,10 +80,12 @@ impl<'a> Edit<'a> {
         context: &'a Arc<Context>,
     ) -> Result<Option<Edit<'a>>> {
         let Storage::Table(table) = &collection.storage else { unreachable!("only tables are edited") };
-        let (schema, writing) = (database.schema(collection)?, table.writing.lock());
+        let (schema, mut writing) = (database.schema(collection)?, table.writing.lock());
         if collection.entry.version < writing.min_version {
             return Ok(None);
         }
+        // What this edit puts in a new index, one by an older entry would not take out again.
+        writing.min_version = collection.entry.version;
         let mut counts = writing
             .counts
             .clone()
@@ -96,6 +100,8 @@ impl<'a> Edit<'a> {
             writing,
             counts,
             changes,
+            pending_bytes: 0,
+            has_deletes: false,
             claimed,
             inserted,
         }))
@@ -108,6 +114,11 @@ impl<'a> Edit<'a> {
 
     pub fn counts(&self) -> &Counts {
         &self.counts
+    }
+
+    /// Whether so much has been changed that it should be committed before more is.
+    pub fn is_full(&self) -> bool {
+        self.pending_bytes > 4 << 20
     }
 
     fn owner(&self, key: &[u8]) -> Result<Option<u64>> {
@@ -184,6 +195,7 @@ impl<'a> Edit<'a> {
                 } else {
                     counts.bytes.saturating_sub(key.len() as u64)
                 };
+                self.pending_bytes += key.len();
                 if index.is_unique || !index.is_ready {
                     self.claimed.insert(key.clone(), owner);
                 }
@@ -201,19 +213,17 @@ impl<'a> Edit<'a> {
     pub fn set(&mut self, record: u64, old: Option<&[u8]>, new: Option<Vec<u8>>) -> Result<()> {
         if let Some(new) = &new {
             check_document(new)?.map_or(Ok(()), Err)?;
-            let fits = self.schema.cap.is_none_or(|cap| new.len() as u64 <= cap.bytes);
-            ensure!(fits, Code::BAD_VALUE, "the document is larger than its whole capped collection");
             self.schema.check_locations(new, self.context)?;
             if self.validates {
                 self.schema.validate(new, old, self.context)?;
             }
         }
         self.reindex(&self.schema.indexes, record, old, new.as_deref())?;
-        let size = |document: Option<&[u8]>| document.map_or(0, |document| document.len() as u64);
-        self.counts.bytes = self.counts.bytes + size(new.as_deref()) - size(old);
-        self.counts.documents = self.counts.documents + u64::from(new.is_some()) - u64::from(old.is_some());
-        if new.is_none() && record == self.counts.first_record {
-            self.counts.first_record += 1;
+        self.counts.replace(old, new.as_deref());
+        self.pending_bytes += new.as_ref().map_or(0, Vec::len);
+        if new.is_none() {
+            self.has_deletes = true;
+            self.counts.first_record += u64::from(record == self.counts.first_record);
         }
         let key = self.schema.keyspace.document(record);
         self.changes.push(match new {
@@ -221,6 +231,26 @@ impl<'a> Edit<'a> {
             None => Change::Delete(key),
         });
         Ok(())
+    }
+
+    /// Like [`Edit::insert`], with the current time in place of each empty timestamp at the top level.
+    pub fn insert_stamped(&mut self, document: &[u8]) -> Result<&[u8]> {
+        let is_empty = |field: &Element| {
+            field.value.ty == Type::Timestamp && field.value.bytes == [0; 8] && field.name != b"_id"
+        };
+        if !Elements::new(document)?.flatten().any(|field| is_empty(&field)) {
+            return self.insert(document);
+        }
+        let (mut stamped, fields) = (Vec::with_capacity(document.len()), Elements::new(document)?.flatten());
+        write_framed(&mut stamped, |out| {
+            fields.for_each(|field| match is_empty(&field) {
+                true => {
+                    write_element(out, &String::from_utf8_lossy(field.name), &new_timestamp(self.context))
+                }
+                false => field.write(out),
+            })
+        });
+        self.insert(&stamped)
     }
 
     /// Returns the document as it is stored. `document` must be valid BSON.
@@ -262,7 +292,7 @@ impl<'a> Edit<'a> {
         })
     }
 
-    /// Deletes the oldest documents of a capped collection until the rest fit.
+    /// Deletes the oldest documents of a capped collection until the rest fit. The newest always stays.
     fn evict(&mut self) -> Result<()> {
         let (Some(cap), inserted) = (self.schema.cap, std::mem::take(&mut self.inserted)) else {
             return Ok(());
@@ -280,14 +310,31 @@ impl<'a> Edit<'a> {
                 }
             }
         }
-        inserted.iter().try_for_each(|(record, document)| {
+        inserted[..inserted.len().saturating_sub(1)].iter().try_for_each(|(record, document)| {
             if is_over(&self.counts) { self.set(*record, Some(document), None) } else { Ok(()) }
         })
+    }
+
+    /// Moves the start of scans past gaps, so that a queue is not read from its first record ever.
+    fn skip_deleted_records(&mut self) -> Result<()> {
+        let keyspace = self.schema.keyspace;
+        let [first, end] =
+            [self.counts.first_record, self.counts.next_record].map(|record| keyspace.document(record));
+        let kv = self.kv();
+        let mut visit = |key: &[u8], _: &[u8]| {
+            self.counts.first_record = record_in(key);
+            go_on_if(false)
+        };
+        kv.range(&first..&end, false, &mut visit).stored()
     }
 
     /// Commits the changes so far together with a retry record, and returns their log position.
     pub fn commit(&mut self, retry_record: Option<Change>) -> Result<Lsn> {
         self.evict()?;
+        if std::mem::take(&mut self.has_deletes) {
+            self.skip_deleted_records()?;
+        }
+        self.pending_bytes = 0;
         let mut changes = std::mem::take(&mut self.changes);
         self.claimed.clear();
         if !changes.is_empty() {

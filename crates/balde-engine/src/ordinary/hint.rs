@@ -3,9 +3,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use balde_query::{Code, Result, ensure, error, fail};
+use balde_query::{Code, Result, ensure, fail};
 use balde_store::after_prefix;
-use balde_value::{Document, Value};
+use balde_value::{Document, Value, doc};
 
 use super::Schema;
 use super::index::Index;
@@ -40,17 +40,35 @@ impl Hint {
         self.index.field("$natural").as_exact_i64()
     }
 
+    /// Takes over a sort by `$natural`, which is a way to read and not a sort.
+    pub fn take_natural_order(&mut self, sort: &mut Document) -> Result<()> {
+        if sort.len() == 1 && sort.get("$natural").as_exact_i64().is_some() {
+            let order = Value::from(std::mem::take(sort));
+            ensure!(
+                !self.names_something() || self.index == order,
+                Code::BAD_VALUE,
+                "the hint {} does not go with the sort {order}",
+                self.index
+            );
+            self.index = order;
+        }
+        Ok(())
+    }
+
+    fn names_something(&self) -> bool {
+        !self.index.is_missing() && self.index != Document::new().into()
+    }
+
     /// The number of the index that is named, if one is.
     fn index_in(&self, entry: &Entry) -> Result<Option<u32>> {
-        let is_absent = self.index.is_missing() || self.index == Document::new().into();
-        if is_absent || self.natural().is_some() {
+        if !self.names_something() || self.natural().is_some() {
             ensure!(
                 self.min.is_empty() && self.max.is_empty(),
                 51173,
                 "min and max need a hint for an index"
             );
             ensure!(
-                self.natural().is_none_or(|sign| sign.abs() == 1),
+                self.natural().is_none_or(|sign| matches!(sign, 1 | -1) && self.index == doc! {"$natural": sign}.into()),
                 Code::BAD_VALUE,
                 "$natural takes 1 or -1"
             );
@@ -62,10 +80,13 @@ impl Hint {
             Code::FAILED_TO_PARSE,
             "a hint must be a string or an object"
         );
-        let named = index_spec::named_by(entry, hint).find(|index| !index.specification.contains("hidden"));
-        named
-            .map(|index| Some(index.id))
-            .ok_or_else(|| error!(Code::BAD_VALUE, "the hint {hint} is not an index of the collection"))
+        let mut named =
+            index_spec::named_by(entry, hint).filter(|index| !index.specification.contains("hidden"));
+        match (named.next(), named.next()) {
+            (Some(index), None) => Ok(Some(index.id)),
+            (None, _) => fail!(Code::BAD_VALUE, "the hint {hint} is not an index of the collection"),
+            _ => fail!(Code::INDEX_NOT_FOUND, "several indexes have the key {hint}; hint with a name"),
+        }
     }
 
     /// A hint cannot change how a time series is scanned, but it has to name something.

@@ -93,16 +93,18 @@ impl<'a> Parsed<'a> {
         };
         parser.bind_constants(&batch.write.variables)?;
         let mut search = Search::new(parser.filter(&statement.filter)?);
-        if !statement.sort.is_empty() {
+        let (mut hint, mut sort) = (statement.hint.clone(), statement.sort.clone());
+        hint.take_natural_order(&mut sort)?;
+        if !sort.is_empty() {
             ensure!(
                 !statement.many,
                 Code::FAILED_TO_PARSE,
                 "a statement on many documents cannot have a sort"
             );
-            search.sort = Some(SortKeys::parse(&statement.sort, &parser.collator)?);
+            search.sort = Some(SortKeys::parse(&sort, &parser.collator)?);
         }
         if let Some((collection, schema)) = collection.zip(schema) {
-            search.choice = statement.hint.choose(schema, &collection.entry)?;
+            search.choice = hint.choose(schema, &collection.entry)?;
         }
         let fields = statement.returns.as_ref().map(|(_, fields)| fields).filter(|fields| !fields.is_empty());
         let projection = fields.map(|fields| parser.projection_for(fields, &search.filter)).transpose()?;
@@ -218,8 +220,14 @@ impl<'a> Parsed<'a> {
                     .ok_or_else(gone)?;
                 let Some(mut edit) = batch.edit(database, &current)? else { continue };
                 let found = candidates.read(keyspace, edit.kv(), (filter, fields), context)?;
-                let changed =
-                    found.iter().try_for_each(|(record, old)| self.change(&mut edit, record, old, effect));
+                let changed = found.iter().try_for_each(|(record, old)| {
+                    // An update can make documents much larger than those that were read.
+                    if edit.is_full() {
+                        batch.committed(edit.commit(None)?);
+                        context.check()?;
+                    }
+                    self.change(&mut edit, record, old, effect)
+                });
                 // The documents before one that fails stay changed.
                 batch.committed(edit.commit(None)?);
                 changed?;

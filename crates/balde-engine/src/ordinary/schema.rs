@@ -28,6 +28,17 @@ struct Validator {
     /// Whether a document that already fails may be changed freely.
     is_moderate: bool,
     only_warns: bool,
+    logs: bool,
+    /// The filter as it was given, if it may read `$$NOW`, which parsing turns into a constant.
+    timely: Option<Document>,
+}
+
+fn mentions_now(value: &Value) -> bool {
+    match value {
+        Value::Array(items) => items.iter().any(mentions_now),
+        Value::Document(fields) => fields.iter().any(|(_, field)| mentions_now(field)),
+        _ => value.as_str() == Some("$$NOW"),
+    }
 }
 
 impl Schema {
@@ -52,8 +63,11 @@ impl Schema {
             let (filter, level) = (parser.filter(&validation.validator)?, validation.level.as_deref());
             let (is_moderate, only_warns) =
                 (level == Some("moderate"), validation.action.as_deref() == Some("warn"));
-            validator = (level != Some("off") && !filter.is_always())
-                .then(|| Box::new(Validator { filter, is_moderate, only_warns }));
+            let logs = only_warns || validation.action.as_deref() == Some("errorAndLog");
+            let timely =
+                mentions_now(&validation.validator.clone().into()).then(|| validation.validator.clone());
+            validator = (level != Some("off") && (timely.is_some() || !filter.is_always()))
+                .then(|| Box::new(Validator { filter, is_moderate, only_warns, logs, timely }));
         }
         let cap = if let Kind::Capped(cap) = definition.kind { Some(cap) } else { None };
         Ok(Schema {
@@ -81,9 +95,16 @@ impl Schema {
     }
 
     /// Fails if the validator refuses `new`, which takes the place of `old` if there is one.
-    pub fn validate(&self, new: &[u8], old: Option<&[u8]>, context: &Context) -> Result<()> {
+    pub fn validate(&self, new: &[u8], old: Option<&[u8]>, context: &Arc<Context>) -> Result<()> {
         let Some(validator) = &self.validator else { return Ok(()) };
-        let passes = |document: &Value| validator.filter.matches(document, context).unwrap_or(false);
+        let parse = |timely| {
+            let mut parser = Parser::new(context.clone());
+            parser.collator = self.collator.clone();
+            parser.filter(timely)
+        };
+        let current = validator.timely.as_ref().map(parse).transpose()?;
+        let filter = current.as_ref().unwrap_or(&validator.filter);
+        let passes = |document: &Value| filter.matches(document, context).unwrap_or(false);
         let new = Value::Document(Document::from_bytes(new)?);
         if passes(&new)
             || validator.is_moderate
@@ -92,8 +113,10 @@ impl Schema {
             return context.check();
         }
         let id = new.field("_id");
-        if validator.only_warns {
+        if validator.logs {
             tracing::warn!("the document {id} fails the validator of {}", self.name);
+        }
+        if validator.only_warns {
             return Ok(());
         }
         let error =

@@ -15,8 +15,8 @@ use super::access::{Access, Reading};
 use super::{Keyspace, go_on_if, record_in};
 use crate::Stored;
 
-const MAX_STEP_RECORDS: usize = 4096;
-const MAX_STEP_BYTES: u64 = 1 << 20;
+/// A range of no more records than this is read a record at a time.
+const MAX_LOOKUPS: usize = 8;
 
 /// Records that have not been read yet.
 pub enum Step {
@@ -64,8 +64,7 @@ impl Walk {
         }
         if !matches!(walk.keys.as_slices().0, [Keys { is_single: true, .. }]) {
             let counts = reading.counts()?;
-            walk.max_step = ((MAX_STEP_BYTES * counts.documents / counts.bytes.max(1)) as usize)
-                .clamp(1, MAX_STEP_RECORDS);
+            walk.max_step = counts.documents_per_step();
             if counts.documents == 0 {
                 walk.records = 0..0;
             }
@@ -164,7 +163,16 @@ impl Step {
             documents.push(document);
             go_on_if(true)
         };
+        let look_up = |record| {
+            let key = keyspace.document(record);
+            kv.get(&key).stored().map(|found| found.into_iter().for_each(|document| _ = add(&key, &document)))
+        };
         match self {
+            // A range passes over every recent version of a document, and a lookup finds the latest at once.
+            Step::Range { records, backwards } if self.len() <= MAX_LOOKUPS => match backwards {
+                true => records.clone().rev().try_for_each(look_up)?,
+                false => records.clone().try_for_each(look_up)?,
+            },
             Step::Range { records, backwards } => {
                 kv.range(
                     &keyspace.document(records.start)..&keyspace.document(records.end),
@@ -173,11 +181,7 @@ impl Step {
                 )
                 .stored()?;
             }
-            Step::List(records) => {
-                for key in records.iter().map(|&record| keyspace.document(record)) {
-                    kv.get(&key).stored()?.into_iter().for_each(|document| _ = add(&key, &document));
-                }
-            }
+            Step::List(records) => records.iter().copied().try_for_each(look_up)?,
         }
         context.counts.rows_decoded.fetch_add(found.len(), Relaxed);
         let passing = match filter.is_always() {

@@ -1,13 +1,13 @@
 //! `$merge`: an upsert for each document of a pipeline.
 
-use balde_query::{Code, Filter, Options, Parser, Result, Stream, ensure, error, fail};
+use balde_query::{Code, Collator, Filter, Options, Parser, Result, Stream, ensure, error, fail};
 use balde_value::{Document, ObjectId, Path, Str, Value, doc};
 
 use super::Write;
 use super::out::target;
-use crate::database::Storage;
+use crate::index_spec::ID_INDEX_NAME;
 use crate::ordinary::{Edit, Search};
-use crate::{Database, Namespace};
+use crate::{Collection, Database, Namespace};
 
 pub struct Merge {
     into: Namespace,
@@ -16,6 +16,17 @@ pub struct Merge {
     /// A pipeline, or the name of a mode.
     when_matched: Value,
     when_not_matched: Str,
+    pub(super) collator: Collator,
+}
+
+fn check_target(collection: &Collection) -> Result<()> {
+    collection.check_not_view()?;
+    ensure!(
+        collection.entry.definition.is_table(),
+        Code::NOT_SUPPORTED,
+        "balde does not support $merge into a time series"
+    );
+    Ok(())
 }
 
 impl Merge {
@@ -64,48 +75,63 @@ impl Merge {
             51199,
             "'let' of $merge needs a pipeline in whenMatched"
         );
-        Ok(Merge { into, on, variables: variables.unwrap_or_default(), when_matched, when_not_matched })
+        let variables = variables.unwrap_or_default();
+        ensure!(
+            !variables.contains("new") || variables.get("new").as_str() == Some("$$ROOT"),
+            51273,
+            "'let' of $merge cannot give 'new' another meaning"
+        );
+        Ok(Merge { into, on, variables, when_matched, when_not_matched, collator: Collator::default() })
     }
 
-    fn check_index(&self, indexes: &[Document]) -> Result<()> {
-        let identifies = |index: &Document| {
-            let key = index.get("key").as_document().cloned().unwrap_or_default();
-            let is_whole = index.contains("unique") && !index.contains("partialFilterExpression");
-            is_whole && key.len() == self.on.len() && self.on.iter().all(|name| key.contains(name))
+    /// Fails unless `on` tells the target's documents apart. Returns whether it does so for nulls too.
+    fn check_index(&self, into: Option<&Collection>) -> Result<bool> {
+        let collation = self.collator.specification();
+        let identifies = |index: &&Document| {
+            let part = |name| index.get(name).as_document().cloned().unwrap_or_default();
+            let (key, is_id) = (part("key"), index.get("name").as_str() == Some(ID_INDEX_NAME));
+            let is_whole = (is_id || index.contains("unique")) && !index.contains("partialFilterExpression");
+            let is_on = key.len() == self.on.len() && key.iter().all(|(name, _)| self.on.contains(name));
+            is_whole && is_on && part("collation") == collation
         };
+        let indexes = into.map(|into| into.entry.index_specifications()).unwrap_or_default();
+        let mut apt = indexes.iter().filter(identifies).peekable();
         ensure!(
-            self.on == ["_id"] || indexes.iter().any(identifies),
+            apt.peek().is_some() || into.is_none() && self.on == ["_id"],
             51183,
-            "$merge needs a unique index on exactly the fields of 'on'"
+            "$merge needs a unique index on exactly the fields of 'on', with the collation of the pipeline"
         );
-        Ok(())
+        Ok(into.is_none() || apt.any(|index| !index.contains("sparse")))
     }
 
     pub(super) fn run(&self, database: &Database, stream: &mut dyn Stream, write: &Write) -> Result<()> {
-        self.check_index(
-            &database
-                .collection(&self.into)
-                .map(|into| into.entry.index_specifications())
-                .unwrap_or_default(),
-        )?;
+        let into = database.collection(&self.into);
+        into.as_deref().map_or(Ok(()), check_target)?;
+        let takes_nulls = self.check_index(into.as_deref())?;
         let mut parser = Parser::new(write.context.clone());
         parser.bind_constants(&write.variables)?;
+        parser.collator = self.collator.clone();
+        // A mistake in the pipeline must show before anything is written, and even if nothing matches.
+        if self.when_matched.as_array().is_some() {
+            let names: Vec<&str> =
+                self.variables.iter().map(|(name, _)| name.as_str()).chain(["new"]).collect();
+            let parse = |parser: &mut Parser| {
+                parser.update(&self.when_matched, &[], &Document::new(), &Filter::ALWAYS)
+            };
+            parser.with_variables(&names, parse)?;
+        }
         while let Some(batch) = stream.next()? {
             let mut documents = batch.to_values().into_vec().into_iter().peekable();
             while documents.peek().is_some() {
                 write.context.check()?;
                 let collection = database.existing_or_new(&self.into)?;
-                collection.check_not_view()?;
-                ensure!(
-                    matches!(collection.storage, Storage::Table(_)),
-                    Code::NOT_SUPPORTED,
-                    "balde does not support $merge into a time series"
-                );
+                check_target(&collection)?;
                 let Some(mut edit) = Edit::begin(database, &collection, &write.context)? else { continue };
-                (edit.validates, parser.collator) = (write.validates, edit.schema.collator.clone());
+                edit.validates = write.validates;
                 // A few at a time, so that other writers get their turn.
                 for document in documents.by_ref().take(256) {
-                    self.merge_one(document.as_document().cloned().unwrap_or_default(), &mut edit, &parser)?;
+                    let document = document.as_document().cloned().unwrap_or_default();
+                    self.merge_one(document, takes_nulls, &mut edit, &parser)?;
                     edit.commit(None)?;
                 }
             }
@@ -113,7 +139,13 @@ impl Merge {
         Ok(())
     }
 
-    fn merge_one(&self, mut new: Document, edit: &mut Edit, parser: &Parser) -> Result<()> {
+    fn merge_one(
+        &self,
+        mut new: Document,
+        takes_nulls: bool,
+        edit: &mut Edit,
+        parser: &Parser,
+    ) -> Result<()> {
         if !new.contains("_id") && self.on.iter().any(|name| name == "_id") {
             new.push("_id", ObjectId::generate());
         }
@@ -124,6 +156,11 @@ impl Merge {
                 value.as_array().is_none(),
                 51185,
                 "the field '{name}' that $merge matches on cannot be an array"
+            );
+            ensure!(
+                takes_nulls || !value.is_nullish(),
+                51132,
+                "$merge needs a value in '{name}', whose index is sparse"
             );
             query.push(name.clone(), doc! {"$eq": value.clone().or_null()});
         }

@@ -19,8 +19,8 @@ use crate::database::Storage;
 use crate::ordinary::{self, Edit, Hint};
 use crate::{Collection, Database, Namespace, Stored};
 
-/// Only this many errors of one write keep their message, so that the reply stays small.
-const MAX_ERROR_MESSAGES: usize = 1000;
+/// Once the errors of one write take this much, later ones keep only their code, so that the reply fits.
+const MAX_ERROR_BYTES: usize = 1 << 20;
 
 #[derive(Clone)]
 pub struct Write {
@@ -30,6 +30,8 @@ pub struct Write {
     /// Whether to wait until the write is on disk.
     pub durable: bool,
     pub validates: bool,
+    /// Whether an empty timestamp at the top level of an inserted document becomes the current time.
+    pub fills_timestamps: bool,
     pub attempt: Option<Attempt>,
     /// When to give up waiting for room in memory.
     pub deadline: Option<Instant>,
@@ -44,6 +46,7 @@ impl Write {
             ordered: true,
             durable: true,
             validates: true,
+            fills_timestamps: true,
             attempt: None,
             deadline: None,
             variables: Document::new(),
@@ -149,6 +152,7 @@ pub(crate) struct Batch<'a> {
     claim: Option<Claim<'a>>,
     report: Report,
     errors: usize,
+    error_bytes: usize,
     /// How many statements, and how many effects, the retry records hold.
     recorded: (usize, usize),
     /// What has to be durable before the write is acknowledged.
@@ -170,9 +174,10 @@ impl<'a> Batch<'a> {
 
     pub fn refuse(&mut self, mut error: Error) {
         self.errors += 1;
-        if self.errors > MAX_ERROR_MESSAGES {
+        if self.error_bytes > MAX_ERROR_BYTES {
             error = Error::new(error.code, "");
         }
+        self.error_bytes += error.message.len() + error.details.to_bytes().len();
         self.finish(Effect { error: Some(error), ..Effect::default() });
     }
 
@@ -254,7 +259,8 @@ impl Database {
         let (errors, recorded) = (report.errors().count(), (report.done, report.effects.len()));
         // An earlier attempt may still be waiting for its sync.
         let lsn = if report.done > 0 { self.store.shard().last_lsn() } else { 0 };
-        let mut batch = Batch { write, claim, report, errors, recorded, lsn, is_broken: false };
+        let mut batch =
+            Batch { write, claim, report, errors, error_bytes: 0, recorded, lsn, is_broken: false };
 
         let mut end = 0;
         for (name, statement) in statements {
@@ -297,7 +303,8 @@ impl Database {
         let refusals = refusals.inspect_err(|_| batch.is_broken = true)?;
         let Some(mut edit) = batch.edit(self, &collection)? else { return Ok(()) };
         for (document, refusal) in documents.iter().zip(refusals) {
-            match refusal.map_or_else(|| edit.insert(document).map(drop), Err) {
+            let insert = if batch.write.fills_timestamps { Edit::insert_stamped } else { Edit::insert };
+            match refusal.map_or_else(|| insert(&mut edit, document).map(drop), Err) {
                 Ok(()) => batch.inserted(1),
                 Err(error) if ends_write(&error) => return Err(error),
                 Err(error) => batch.refuse(error),

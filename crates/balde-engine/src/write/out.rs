@@ -1,14 +1,16 @@
 //! The last stage of a pipeline that writes. `$out` fills a temporary collection and renames it,
 //! so readers see the old contents or the new, and a failure changes nothing.
 
-use balde_query::{Code, Options, Result, Stream, ensure, error};
+use std::sync::Arc;
+
+use balde_query::{Code, Collator, Options, Result, Stream, ensure, error};
 use balde_value::bson::MAX_DOCUMENT_BYTES;
 use balde_value::{Document, Str, Value};
 
 use super::merge::Merge;
 use super::{Statement, Write};
 use crate::definition::Kind;
-use crate::{Database, Definition, Namespace, TimeSeries};
+use crate::{Collection, Database, Definition, Namespace, TimeSeries, index_spec};
 
 const STEP_BYTES: usize = 4 << 20;
 
@@ -47,6 +49,13 @@ impl Output {
         };
         stages.pop();
         Ok(Some(output))
+    }
+
+    /// Gives it the collation of its pipeline.
+    pub fn compare_by(&mut self, collator: &Collator) {
+        if let Output::Merge(merge) = self {
+            merge.collator = collator.clone();
+        }
     }
 }
 
@@ -87,12 +96,14 @@ impl Database {
             None => {
                 let kind =
                     time_series.map_or(Kind::Ordinary, |options| Kind::TimeSeries(options.clone().into()));
-                (Definition { kind, ..Definition::default() }, Vec::new())
+                let definition = Definition { kind, ..Definition::default() };
+                let indexes = Vec::from_iter(index_spec::automatic(&definition));
+                (definition, indexes)
             }
         };
         let (temporary, write) =
             (Namespace::temporary(&name.database), Write { durable: false, attempt: None, ..write.clone() });
-        self.try_create(&temporary, definition, indexes)?;
+        self.try_create(&temporary, definition.clone(), indexes.clone())?;
         let mut fill = || {
             while let Some(mut batch) = stream.next()? {
                 while !batch.is_empty() {
@@ -109,6 +120,15 @@ impl Database {
                         .first_error()?;
                 }
             }
+            // What was given to the target meanwhile would vanish with it.
+            let is_as_before = |target: Arc<Collection>| {
+                target.entry.definition == definition && target.entry.index_specifications() == indexes
+            };
+            ensure!(
+                self.collection(name).is_none_or(is_as_before),
+                Code::COMMAND_FAILED,
+                "the options or indexes of {name} changed meanwhile"
+            );
             self.rename(&temporary, name, true)
         };
         fill().map_err(|cause| {

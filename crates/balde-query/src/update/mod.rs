@@ -14,7 +14,7 @@ use std::sync::Arc;
 use balde_value::bson::MAX_STORED_DEPTH;
 use balde_value::{Document, Value, Vector};
 
-use self::modifier::new_timestamp;
+pub use self::modifier::new_timestamp;
 use self::tree::Node;
 use self::walk::Walk;
 use crate::stages::{NestingGuard, Stage};

@@ -48,12 +48,9 @@ impl Query {
         let mut parser = Parser::new(context.clone()).with_collections(snapshots);
         parser.collator = Collator::parse(&collection.collation)?;
         if let Some(given) = command.options.document("collation")?.filter(|given| !given.is_empty()) {
-            let (own, is_view) = (
-                std::mem::replace(&mut parser.collator, Collator::parse(&given)?),
-                !collection.view_stages.is_empty(),
-            );
+            let own = std::mem::replace(&mut parser.collator, Collator::parse(&given)?);
             ensure!(
-                !is_view || own == parser.collator,
+                !collection.is_view || own == parser.collator,
                 Code::OPTION_NOT_ON_VIEW,
                 "a view can only be read with its own collation"
             );
@@ -109,8 +106,9 @@ pub fn parse_find(command: &mut Command) -> Result<(Query, Wanted, bool)> {
     let is_table = || {
         command.database().collection(&name).is_some_and(|collection| collection.entry.definition.is_table())
     };
-    if find.sort.len() == 1 && find.sort.get("$natural").as_exact_i64().is_some() && is_table() {
-        hint.index = std::mem::take(&mut find.sort).into();
+    if find.sort.contains("$natural") && is_table() {
+        hint.index = command.options.take("hint");
+        hint.take_natural_order(&mut find.sort)?;
     }
     let query = Query::new(command, name, hint, |parser| parser.find(&find))?;
     Ok((query, Wanted { field: FIRST_BATCH, rows, is_last }, stays_open))
@@ -146,7 +144,7 @@ pub fn parse_aggregate(command: &mut Command) -> Result<Aggregate> {
     } else {
         Namespace::new(&command.database_name, "$cmd.aggregate")
     };
-    let output = Output::split_from(&mut stages, &command.database_name)?;
+    let mut output = Output::split_from(&mut stages, &command.database_name)?;
     let asks_statistics = |first: &Value| {
         first.as_document().is_some_and(|first| first.len() == 1 && first.contains("$collStats"))
     };
@@ -156,7 +154,10 @@ pub fn parse_aggregate(command: &mut Command) -> Result<Aggregate> {
         .then(|| collection_stage(command, stages.remove(0).field("$collStats")))
         .transpose()?;
     let variables = command.options.peek("let").as_document().cloned().unwrap_or_default();
-    let mut query = Query::new(command, name?, Hint::default(), |parser| parser.pipeline(&stages))?;
+    let mut query = Query::new(command, name?, Hint::default(), |parser| {
+        output.iter_mut().for_each(|output| output.compare_by(&parser.collator));
+        parser.pipeline(&stages)
+    })?;
     if let Some(statistics) = statistics {
         query.source = Arc::new(Batches(vec![Vector::from_values(vec![statistics.into()])]));
     }

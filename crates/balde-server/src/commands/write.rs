@@ -10,10 +10,10 @@ use crate::wire::MAX_WRITE_BATCH;
 /// Reads the options that all writes share, which must be all that are left.
 pub fn parse_write(command: &mut Command) -> Result<Write> {
     let (context, deadline, options) = (command.write_context(), command.deadline(), &mut command.options);
-    options.flag("bypassEmptyTsReplacement")?;
     let write = Write {
         ordered: options.bool("ordered")?.unwrap_or(true),
         validates: !options.flag("bypassDocumentValidation")?,
+        fills_timestamps: !options.flag("bypassEmptyTsReplacement")?,
         variables: options.document("let")?.unwrap_or_default(),
         durable: command.is_durable,
         attempt: command.session.zip(command.txn_number).map(|(session, number)| Attempt { session, number }),
@@ -170,6 +170,8 @@ pub fn parse_find_and_modify(options: &mut Options) -> Result<Modify> {
     } else {
         Action::update(change, array_filters.unwrap_or_default(), Document::new(), upsert)?
     };
+    let is_positional = projection.iter().any(|(path, _)| path.ends_with(".$"));
+    ensure!(!is_new || !is_positional, Code::BAD_VALUE, "a positional projection does not go with 'new'");
     let returns = Some((if is_new { Image::After } else { Image::Before }, projection));
     Ok(Modify { sort, returns, ..parse_search(options, filter, action)? })
 }
