@@ -1,9 +1,9 @@
-//! A database in a temporary folder, with one time series whose fields are `t` and `m`.
+//! A database in a temporary folder, with one collection.
 
 use std::sync::Arc;
 
 use balde_engine::{Config, Database, Hint, Namespace, Report, Snapshots, Statement, Write};
-use balde_query::{Context, Parser, Result, Source};
+use balde_query::{Collator, Context, Parser, Result, Source};
 use balde_value::{Document, Value, doc};
 use tempfile::TempDir;
 
@@ -15,10 +15,15 @@ pub struct Harness {
 }
 
 impl Harness {
+    /// With a time series whose fields are `t` and `m`.
     pub fn new(config: Config) -> Harness {
+        Harness::with_options(config, &doc! {"timeseries": doc! {"timeField": "t", "metaField": "m"}})
+    }
+
+    pub fn with_options(config: Config, options: &Document) -> Harness {
         let (folder, name) = (TempDir::new().unwrap(), Namespace::new("test", "rows").unwrap());
         let database = Database::open(folder.path(), config.clone()).unwrap();
-        database.create(&name, &doc! {"timeseries": doc! {"timeField": "t", "metaField": "m"}}).unwrap();
+        database.create(&name, options).unwrap();
         Harness { database: Some(database), folder, name, config }
     }
 
@@ -51,13 +56,29 @@ impl Harness {
         self.database().write(&write, &[(self.name.clone(), statement)]).unwrap()
     }
 
+    pub fn create_index(&self, specification: &Document) -> Result<()> {
+        let context = Arc::new(self.database().context());
+        self.database().create_indexes(&self.name, &[specification.clone().into()], &context).map(drop)
+    }
+
     pub fn source(&self, hint: &Hint) -> Arc<dyn Source> {
         Snapshots::new(self.database(), &self.name.database).open(&self.name.collection, hint).unwrap().source
     }
 
     pub fn run_on(&self, source: &dyn Source, pipeline: &[Value]) -> Result<(Vec<Value>, Arc<Context>)> {
+        self.run_collated(source, pipeline, &Document::new())
+    }
+
+    pub fn run_collated(
+        &self,
+        source: &dyn Source,
+        pipeline: &[Value],
+        collation: &Document,
+    ) -> Result<(Vec<Value>, Arc<Context>)> {
         let context = Arc::new(self.database().context());
-        let mut stream = Parser::new(context.clone()).pipeline(pipeline)?.open(source, &context)?;
+        let mut parser = Parser::new(context.clone());
+        parser.collator = Collator::parse(collation)?;
+        let mut stream = parser.pipeline(pipeline)?.open(source, &context)?;
         let mut results = Vec::new();
         while let Some(batch) = stream.next()? {
             results.extend(batch.to_values().into_vec());

@@ -1,6 +1,9 @@
 //! The engine against simple models, through its public interface.
 
+mod clock;
+mod collation_keys;
 mod damage;
 mod harness;
+mod ordinary;
 mod round_trip;
 mod scans;

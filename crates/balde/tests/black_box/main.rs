@@ -8,6 +8,7 @@ mod crash;
 mod cursors;
 mod folder;
 mod memory;
+mod ordinary;
 mod retry;
 mod scripts;
 mod stopping;

@@ -1,0 +1,73 @@
+//! TTL indexes and validators, on a clock that the test sets.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+
+use balde_engine::Config;
+use balde_query::Code;
+use balde_store::Clock;
+use balde_value::{Value, doc};
+
+use crate::harness::Harness;
+
+struct SetClock(AtomicI64);
+
+impl Clock for SetClock {
+    fn now_ms(&self) -> i64 {
+        self.0.load(Relaxed)
+    }
+}
+
+#[test]
+fn documents_expire_by_their_earliest_date() {
+    let clock = Arc::new(SetClock(0.into()));
+    let mut harness =
+        Harness::with_options(Config { clock: clock.clone(), ..Config::for_memory(128 << 20) }, &doc! {});
+    let at = |second: i64| Value::Date(second * 1000);
+    let partial = doc! {"isDone": true};
+    for index in [
+        doc! {"key": doc! {"at": 1}, "name": "at", "expireAfterSeconds": 100},
+        doc! {"key": doc! {"job.end": -1}, "name": "end", "expireAfterSeconds": 0, "partialFilterExpression": partial, "hidden": true},
+    ] {
+        harness.create_index(&index).unwrap();
+    }
+    harness.insert(&[
+        doc! {"_id": 1, "at": at(10)},
+        doc! {"_id": 2, "at": vec![at(5000), 7.into(), at(20)]},
+        doc! {"_id": 3, "job": doc! {"end": at(130)}, "isDone": true},
+        doc! {"_id": 4, "at": at(200)},
+        // These never expire.
+        doc! {"_id": 5, "job": doc! {"end": at(0)}},
+        doc! {"_id": 6, "at": 0},
+        doc! {"_id": 7, "at": Value::Null},
+        doc! {"_id": 8, "at": Value::Timestamp(1)},
+    ]);
+    let check = |harness: &Harness, second: i64, first_left: i32| {
+        clock.0.store(second * 1000, Relaxed);
+        harness.database().expire().unwrap();
+        let left: Vec<Value> =
+            harness.run(&[]).unwrap().0.iter().map(|each| each.field("_id").clone()).collect();
+        assert_eq!(left, Vec::from_iter((first_left..=8).map(Value::from)), "at second {second}");
+    };
+    check(&harness, 109, 1);
+    check(&harness, 111, 2);
+    harness.restart(false);
+    check(&harness, 121, 3);
+    check(&harness, 131, 4);
+    let longer = doc! {"index": doc! {"name": "at", "expireAfterSeconds": 1000}};
+    harness.database().modify(&harness.name, &longer).unwrap();
+    check(&harness, 1199, 4);
+    check(&harness, 1_000_000, 5);
+}
+
+#[test]
+fn a_validator_sees_the_time_of_each_write() {
+    let clock = Arc::new(SetClock(0.into()));
+    let validator = doc! {"$expr": doc! {"$lte": Value::from_iter(["$at", "$$NOW"])}};
+    let config = Config { clock: clock.clone(), ..Config::for_memory(128 << 20) };
+    let harness = Harness::with_options(config, &doc! {"validator": validator});
+    let insert = || harness.database().insert(&harness.name, &[&doc! {"at": Value::Date(50)}.to_bytes()]);
+    assert_eq!(insert().unwrap_err().code, Code::VALIDATION_FAILURE);
+    clock.0.store(50, Relaxed);
+    insert().unwrap();
+}
