@@ -88,19 +88,18 @@ impl Collator {
             ("off", CollationCaseFirst::False),
         ];
         preferences.case_first = choice(&mut given, "caseFirst", &cases)?;
-        let ignores_case = matches!(options.strength, Some(Strength::Primary | Strength::Secondary))
-            && options.case_level != Some(CaseLevel::On);
-        ensure!(
-            !ignores_case || matches!(preferences.case_first, None | Some(CollationCaseFirst::False)),
-            Code::BAD_VALUE,
-            "'caseFirst' in a collation needs 'caseLevel' or a strength above 2"
-        );
         preferences.numeric_ordering =
             given.flag("numericOrdering")?.then_some(CollationNumericOrdering::True);
-        let is_backwards = given.bool("backwards")?;
-        let is_default = is_backwards.is_none_or(|backwards| backwards == name.starts_with("fr_CA"));
+        let is_canadian = name.starts_with("fr_CA");
+        let is_backwards = given.bool("backwards")?.unwrap_or(is_canadian);
+        let ignores_accents = options.strength == Some(Strength::Primary);
         ensure!(
-            is_default,
+            !(is_backwards && ignores_accents),
+            Code::BAD_VALUE,
+            "'backwards' in a collation, which fr_CA implies, needs a strength above 1"
+        );
+        ensure!(
+            is_backwards == is_canadian || ignores_accents,
             Code::NOT_SUPPORTED,
             "balde sorts accents backwards in the locale fr_CA, and only there"
         );
@@ -111,6 +110,14 @@ impl Collator {
         let collator = icu_collator::Collator::try_new(preferences, options);
         let collator =
             collator.map_err(|cause| error!(Code::BAD_VALUE, "the collation cannot be used: {cause}"))?;
+        // Some locales put one case first without being asked.
+        let resolved = collator.resolved_options();
+        let tells_case = resolved.strength > Strength::Secondary || resolved.case_level == CaseLevel::On;
+        ensure!(
+            tells_case || resolved.case_first == CollationCaseFirst::False,
+            Code::BAD_VALUE,
+            "'caseFirst' in a collation needs 'caseLevel' or a strength above 2"
+        );
         Ok(Collator(Some(Arc::new((collator, name)))))
     }
 
@@ -131,7 +138,7 @@ impl Collator {
             "alternate": if options.alternate_handling == AlternateHandling::Shifted { "shifted" } else { "non-ignorable" },
             "maxVariable": if options.max_variable == MaxVariable::Space { "space" } else { "punct" },
             "normalization": false,
-            "backwards": locale.starts_with("fr_CA"),
+            "backwards": locale.starts_with("fr_CA") && options.strength != Strength::Primary,
             // Drivers compare a collation with what MongoDB echoes, which names its own tables.
             "version": "57.1",
         }

@@ -42,6 +42,16 @@ impl Parser {
             self.bucket_outputs("$bucketAuto", if is_empty { &Value::Missing } else { &outputs })?;
         Ok(Stage::Reread(Arc::new(Automatic { key, count, granularity, outputs, parser: self.clone() })))
     }
+
+    /// Stages that sort by `key`. Unlike to `$sort`, a key that is an array is one value.
+    fn sort_by_whole(&mut self, key: Expr) -> Result<Vec<Stage>> {
+        let key = Expr::Object(vec![("value".into(), key)]);
+        let keyed = Expr::Object(vec![("key".into(), key), ("row".into(), Expr::Field(Path::default()))]);
+        let mut stages = vec![Stage::transform(ReplaceRoot(keyed))];
+        stages.extend(self.stage("$sort", &doc! {"key": 1}.into())?);
+        stages.push(Stage::transform(ReplaceRoot(Expr::Field(Path::parse("row")))));
+        Ok(stages)
+    }
 }
 
 /// A bucket that is being filled.
@@ -72,11 +82,13 @@ impl Automatic {
             parser.bucket_outputs("$bucketAuto", &Value::Missing)?,
             &parser.collator,
         );
-        let mut distinct = input
-            .read([vec![Stage::Group(group)], parser.stage("$sort", &doc! {"_id": 1}.into())?].concat())?;
+        let mut distinct = input.read(
+            [vec![Stage::Group(group)], parser.sort_by_whole(Expr::Field(Path::parse("_id")))?].concat(),
+        )?;
 
         let (mut bounds, mut open) = (Vec::new(), None::<Open>);
         while let Some(batch) = distinct.next()? {
+            input.context.check()?;
             for (value, rows) in
                 batch.field("_id").to_values().iter().zip(batch.field("count").to_values().iter())
             {
@@ -136,12 +148,8 @@ impl Reread for Automatic {
             .collect();
         let mut stages = Vec::new();
         if self.outputs.iter().any(|output| output.order_use() != OrderUse::None) {
-            // The rows of a bucket come in the order of their keys. A key that is an array is one value.
-            let key = Expr::Object(vec![("value".into(), self.key.clone())]);
-            let keyed = Expr::Object(vec![("key".into(), key), ("row".into(), Expr::Field(Path::default()))]);
-            stages.push(Stage::transform(ReplaceRoot(keyed)));
-            stages.extend(parser.stage("$sort", &doc! {"key": 1}.into())?);
-            stages.push(Stage::transform(ReplaceRoot(Expr::Field(Path::parse("row")))));
+            // The rows of a bucket come in the order of their keys.
+            stages = parser.sort_by_whole(self.key.clone())?;
         }
         stages.extend(Ranges { boundaries, ids }.into_stages(
             self.key.clone(),

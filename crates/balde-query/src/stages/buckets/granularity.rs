@@ -5,11 +5,12 @@ use balde_value::{Decimal, Type, Value};
 use crate::numbers::integer;
 use crate::{Result, error};
 
-/// Renard's R80 from 100 up. R40, R20, R10 and R5 are every 2nd, 4th, 8th and 16th of it.
+/// Renard's R80 from 100 up, but with MongoDB's 575 for 580. R40, R20, R10 and R5 are every 2nd,
+/// 4th, 8th and 16th of it.
 const R80: [u16; 80] = [
     100, 103, 106, 109, 112, 115, 118, 122, 125, 128, 132, 136, 140, 145, 150, 155, 160, 165, 170, 175, 180,
     185, 190, 195, 200, 206, 212, 218, 224, 230, 236, 243, 250, 258, 265, 272, 280, 290, 300, 307, 315, 325,
-    335, 345, 355, 365, 375, 387, 400, 412, 425, 437, 450, 462, 475, 487, 500, 515, 530, 545, 560, 580, 600,
+    335, 345, 355, 365, 375, 387, 400, 412, 425, 437, 450, 462, 475, 487, 500, 515, 530, 545, 560, 575, 600,
     615, 630, 650, 670, 690, 710, 730, 750, 775, 800, 825, 850, 875, 900, 925, 950, 975,
 ];
 
@@ -39,8 +40,9 @@ impl Granularity {
             "R5" => every(&R80, 16),
             "R10" => every(&R80, 8),
             "R20" => every(&R80, 4),
-            "R40" => every(&R80, 2),
-            "R80" => every(&R80, 1),
+            // MongoDB's R40 lacks one number, and its R80 has only those that R40 does not.
+            "R40" => R80.into_iter().step_by(2).filter(|&number| number != 335).collect(),
+            "R80" => every(&R80[1..], 2),
             "E6" => every(&E24, 4),
             "E12" => every(&E24, 2),
             "E24" => every(&E24, 1),
@@ -51,7 +53,7 @@ impl Granularity {
         }))
     }
 
-    /// The numbers of the series around `value`, ascending, and in its type where they can be.
+    /// The numbers of the series around `value`, ascending. They are decimals if it is one.
     fn near(&self, value: &Value, number: f64) -> Vec<Value> {
         let is_decimal = value.ty() == Type::Decimal;
         match self {
@@ -59,9 +61,7 @@ impl Granularity {
                 let exponent = number.log2().floor() as i32;
                 let power = |exponent: i32| match value.ty() {
                     Type::Decimal => Decimal::from(2).pow(i64::from(exponent).into()).into(),
-                    Type::Int32 | Type::Int64 if (0..63).contains(&exponent) => {
-                        integer(1 << exponent, Type::Int32)
-                    }
+                    _ if (0..63).contains(&exponent) => integer(1 << exponent, Type::Int32),
                     _ => 2f64.powi(exponent).into(),
                 };
                 (exponent - 2..=exponent + 2).map(power).collect()
