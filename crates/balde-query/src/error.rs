@@ -101,7 +101,7 @@ pub struct Error {
     pub details: Document,
 }
 
-pub type Result<T> = std::result::Result<T, Error>;
+pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 impl Error {
     #[cold]

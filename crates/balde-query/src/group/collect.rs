@@ -1,11 +1,11 @@
 //! Accumulators that gather values: into a list, a set or one object.
 
 use std::collections::VecDeque;
+use std::hash::{BuildHasher, Hash};
 
 use balde_value::vector::Buffer;
 use balde_value::{Document, Str, Value, Vector};
-use hashbrown::HashMap;
-use hashbrown::hash_map::Entry;
+use hashbrown::{DefaultHashBuilder, HashTable};
 
 use super::accumulator::OrderUse;
 use super::fold::{Fold, States, parse_n};
@@ -108,6 +108,10 @@ impl Fold for List {
         }
     }
 
+    fn merges_in_stretches(&self) -> bool {
+        true
+    }
+
     fn finish(&self, state: Items) -> Value {
         state.items.into_iter().collect()
     }
@@ -132,19 +136,34 @@ impl Fold for List {
 
 /// Entries in the order in which their keys first came.
 pub struct Ordered<K> {
-    entries: HashMap<K, (usize, Value)>,
+    entries: Vec<(K, Value)>,
+    /// Half of each key's hash beside its place, so that growing the table reads no key again.
+    places: HashTable<(u32, u32)>,
+    hasher: DefaultHashBuilder,
     held_bytes: usize,
 }
 
-impl<K> Ordered<K> {
+impl<K: Clone + Eq + Hash> Ordered<K> {
     fn new() -> Ordered<K> {
-        Ordered { entries: HashMap::new(), held_bytes: 0 }
+        let (entries, places, hasher, held_bytes) = Default::default();
+        Ordered { entries, places, hasher, held_bytes }
     }
 
-    fn into_entries(self) -> impl Iterator<Item = (K, Value)> {
-        let mut entries: Vec<_> = self.entries.into_iter().collect();
-        entries.sort_unstable_by_key(|(_, (place, _))| *place);
-        entries.into_iter().map(|(key, (_, value))| (key, value))
+    /// The value of `key`, which is missing if the key is new.
+    fn slot(&mut self, key: &K) -> &mut Value {
+        let (hash, entries) = (self.hasher.hash_one(key) as u32, &mut self.entries);
+        let spread = |hash: u32| u64::from(hash) << 32 | u64::from(hash);
+        let is_same = |&(other, place): &(u32, u32)| other == hash && entries[place as usize].0 == *key;
+        let entry =
+            self.places.entry(spread(hash), is_same, |&(hash, _)| spread(hash)).or_insert_with(|| {
+                entries.push((key.clone(), Value::Missing));
+                (hash, entries.len() as u32 - 1)
+            });
+        &mut entries[entry.get().1 as usize].1
+    }
+
+    fn size_bytes(&self) -> usize {
+        self.held_bytes + self.places.allocation_size() + self.entries.capacity() * size_of::<(K, Value)>()
     }
 }
 
@@ -159,9 +178,9 @@ impl Set {
     fn insert(&self, state: &mut Ordered<Value>, members: &[Value]) {
         for member in members.iter().filter(|member| !member.is_missing()) {
             let key = self.collator.key(member);
-            if !state.entries.contains_key(&*key) {
+            if let slot @ Value::Missing = state.slot(&key) {
+                *slot = member.clone();
                 state.held_bytes += member.size_bytes().max(key.size_bytes()) - size_of::<Value>();
-                state.entries.insert(key.into_owned(), (state.entries.len(), member.clone()));
             }
         }
     }
@@ -223,12 +242,16 @@ impl Fold for Set {
         Ok(())
     }
 
+    fn merges_in_stretches(&self) -> bool {
+        true
+    }
+
     fn finish(&self, state: Self::State) -> Value {
-        state.into_entries().map(|(_, member)| member).collect()
+        state.entries.into_iter().map(|(_, member)| member).collect()
     }
 
     fn held_bytes(state: &Self::State) -> usize {
-        state.held_bytes + state.entries.allocation_size()
+        state.size_bytes()
     }
 }
 
@@ -266,27 +289,22 @@ impl Fold for Merge {
             _ => fail!(40400, "$mergeObjects takes objects, not {}", object.ty()),
         };
         for (name, value) in fields.iter() {
-            let place = state.entries.len();
+            let old = std::mem::replace(state.slot(name), value.clone());
             state.held_bytes += value.size_bytes();
-            match state.entries.entry(name.clone()) {
-                Entry::Occupied(mut entry) => {
-                    state.held_bytes -= std::mem::replace(&mut entry.get_mut().1, value.clone()).size_bytes();
-                }
-                Entry::Vacant(entry) => {
-                    state.held_bytes += name.len();
-                    entry.insert((place, value.clone()));
-                }
+            match old {
+                Value::Missing => state.held_bytes += name.len(),
+                _ => state.held_bytes -= old.size_bytes(),
             }
         }
         Ok(())
     }
 
     fn finish(&self, state: Self::State) -> Value {
-        state.into_entries().collect::<Document>().into()
+        state.entries.into_iter().collect::<Document>().into()
     }
 
     fn held_bytes(state: &Self::State) -> usize {
-        state.held_bytes + state.entries.allocation_size()
+        state.size_bytes()
     }
 
     fn order_use(&self) -> OrderUse {

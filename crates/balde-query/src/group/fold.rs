@@ -7,6 +7,7 @@ use balde_value::{Value, Vector};
 
 use super::accumulator::{Accumulator, Aggregate, OrderUse};
 use super::keys::Groups;
+use crate::exec::BATCH_ROWS;
 use crate::expr::{Expr, Scope};
 use crate::sort::SortKeys;
 use crate::{Code, Context, Result, ensure, error};
@@ -32,6 +33,11 @@ pub trait Fold: Clone + Send + Sync + 'static {
 
     /// Takes in a saved state whose values came later.
     fn merge(&self, state: &mut Self::State, saved: &Value) -> Result<()>;
+
+    /// Whether a saved state is an array whose stretches can be merged one after another.
+    fn merges_in_stretches(&self) -> bool {
+        false
+    }
 
     fn finish(&self, state: Self::State) -> Value;
 
@@ -178,9 +184,19 @@ impl<F: Fold> Accumulator for Folded<F> {
     }
 
     fn merge(&mut self, groups: &Groups, saved: &Vector) -> Result<()> {
+        let context = self.context.clone();
+        let merge = |fold: &F, state: &mut F::State, saved: &Value| match saved.as_array() {
+            Some(items) if items.len() > BATCH_ROWS && fold.merges_in_stretches() => {
+                items.chunks(BATCH_ROWS).try_for_each(|stretch| {
+                    context.check()?;
+                    fold.merge(state, &stretch.to_vec().into())
+                })
+            }
+            _ => fold.merge(state, saved),
+        };
         self.change(groups, |fold, states| {
             states.add_values(groups, saved, |state, saved| {
-                saved.iter().try_for_each(|saved| fold.merge(state, saved))
+                saved.iter().try_for_each(|saved| merge(fold, state, saved))
             })
         })
     }

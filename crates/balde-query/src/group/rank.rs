@@ -222,6 +222,10 @@ impl Fold for Ranking {
         Ok(())
     }
 
+    fn merges_in_stretches(&self) -> bool {
+        true
+    }
+
     fn finish(&self, mut leaders: Leaders) -> Value {
         self.trim(&mut leaders);
         // `$bottomN` lists its rows in the order of the sort, and `$maxN` its ties last to first.

@@ -14,7 +14,7 @@ use super::Group;
 use super::accumulator::Accumulator;
 use super::keys::{Groups, Keys};
 use crate::context::Reservation;
-use crate::exec::{self, Sink, SpillWriter, Stream};
+use crate::exec::{self, BATCH_ROWS, Sink, SpillWriter, Stream};
 use crate::expr::{Expr, Scope};
 use crate::{Code, Context, Piece, Result, ensure};
 
@@ -128,6 +128,9 @@ impl State {
         let hasher = foldhash::quality::FixedState::with_seed(self.splits);
         let mut rows_of_partitions = vec![Vec::new(); PARTITIONS];
         for row in 0..len {
+            if row % BATCH_ROWS == 0 {
+                self.context.check()?;
+            }
             let key: Vec<Value> = columns[..self.group.key_parts.len()]
                 .iter()
                 .map(|part| self.group.collator.key(&part.get(row)).into_owned())
@@ -160,7 +163,12 @@ impl State {
         }
         let columns = later.take_columns();
         drop(later);
-        self.merge_columns(&columns)
+        let len = columns[0].len();
+        (0..len).step_by(BATCH_ROWS).try_for_each(|start| {
+            self.context.check()?;
+            let rows = start..len.min(start + BATCH_ROWS);
+            self.merge_columns(&columns.iter().map(|column| column.slice(rows.clone())).collect::<Vec<_>>())
+        })
     }
 
     pub fn finish(mut self) -> Result<Box<dyn Stream>> {

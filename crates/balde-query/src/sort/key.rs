@@ -6,17 +6,30 @@
 
 use std::cmp::Ordering;
 
+use balde_value::vector::{ByteList, Raw};
 use balde_value::{Path, Str, Type, Value, Vector};
 
 use super::SortKeys;
+use crate::exec::BATCH_ROWS;
 use crate::filter::position;
-use crate::{Code, Direction, Error, Result, ensure, error, fail};
+use crate::{Code, Context, Direction, Error, Result, ensure, error, fail};
 
 /// The values at `path`, unless there is an array on the way or at its end.
 fn without_arrays(documents: &Vector, path: &[Str]) -> Option<Vector> {
     path.iter().try_fold(documents.clone(), |values, name| {
         Some(values.field(name)).filter(|field| !field.has_type(&|ty| ty == Type::Array).any())
     })
+}
+
+/// Strings laid end to end, which are quicker to compare, to copy and to free than values.
+fn as_bytes(flat: &Vector) -> Vector {
+    let Vector::Values(values) = flat else { return flat.clone() };
+    let mut texts = ByteList::default();
+    for value in values.iter() {
+        let Value::String(text) = value else { return flat.clone() };
+        texts.push(text.as_bytes());
+    }
+    Raw::strings(texts).map_or_else(|_| flat.clone(), Vector::Raw)
 }
 
 /// The most items that are looked at for one document. Only paths with positions need more than it has.
@@ -93,6 +106,22 @@ impl SortKeys {
             columns.iter_mut().zip(first.unwrap_or_default()).for_each(|(column, value)| column.push(value));
         }
         Ok(columns.into_iter().map(Vector::from_values).collect())
+    }
+
+    /// [`SortKeys::values`] for any number of rows. Keys that take work are made a batch at a time.
+    pub(super) fn all_values(&self, documents: &Vector, context: &Context) -> Result<Vec<Vector>> {
+        let len = documents.len();
+        let is_plain = || self.paths.iter().all(|(path, _)| without_arrays(documents, path).is_some());
+        if len <= BATCH_ROWS || self.collator.is_simple() && is_plain() {
+            return self.values(documents);
+        }
+        let mut columns = vec![Vec::new(); self.paths.len()];
+        for start in (0..len).step_by(BATCH_ROWS) {
+            context.check()?;
+            let keys = self.values(&documents.slice(start..len.min(start + BATCH_ROWS)))?;
+            columns.iter_mut().zip(keys).for_each(|(column, keys)| column.push(keys.map_flat(&as_bytes)));
+        }
+        columns.iter().map(|column| context.check().map(|()| Vector::concat(column))).collect()
     }
 
     pub fn compare(&self, a: &[Value], b: &[Value]) -> Ordering {

@@ -5,6 +5,7 @@ mod items;
 mod key;
 mod merge;
 mod order;
+mod stoppable;
 
 use std::sync::Arc;
 
