@@ -74,6 +74,7 @@ pub(super) fn hit_at(value: &Value, path: &[Str], predicate: &Predicate, trial: 
 pub(super) fn rows_at(values: &Vector, path: &[Str], predicate: &Predicate, trial: &Trial) -> Bitmap {
     values.test_flat(&|flat| {
         let typed = match (flat.uniform_type(), path) {
+            (Some(Type::Array), []) => predicate.typed_arrays(flat, trial),
             (None | Some(Type::Array), _) => None,
             (Some(_), []) => predicate.typed_rows(flat, trial),
             (Some(_), [name, rest @ ..]) => Some(rows_at(&flat.field(name), rest, predicate, trial)),

@@ -162,8 +162,14 @@ impl Predicate {
             }
             (Predicate::Mod(modulo), _) => integer_rows(flat, |integer| modulo.test_integer(integer)),
             (Predicate::Bits(bits), _) => integer_rows(flat, |integer| bits.test_integer(integer)),
+            (Predicate::Geo(region), _) => region.typed_rows(flat, trial),
             _ => None,
         }
+    }
+
+    /// Like [`Predicate::typed_rows`], for a vector of arrays.
+    pub(super) fn typed_arrays(&self, flat: &Vector, trial: &Trial) -> Option<Bitmap> {
+        if let Predicate::Geo(region) = self { region.typed_rows(flat, trial) } else { None }
     }
 
     /// What can be said of the values of one type in a page.
@@ -180,9 +186,9 @@ impl Predicate {
             (Predicate::Compare(comparison, operand), None) => compare_verdict(*comparison, summary, operand),
             (Predicate::In(members), Some(only)) => members.contains(as_operand(only)).into(),
             (Predicate::In(members), None) => {
-                let verdicts =
+                let mut verdicts =
                     members.iter().map(|member| compare_verdict(Comparison::EQUAL, summary, member));
-                verdicts.max().unwrap_or(Verdict::Never)
+                verdicts.find(|&verdict| verdict != Verdict::Never).unwrap_or(Verdict::Never)
             }
             // The bounds of strings are in the order of their bytes.
             (Predicate::Collated(_, inner), _) if ty.fixed_size().is_some() => inner.verdict(summary),

@@ -4,6 +4,7 @@
 
 mod near;
 mod plane;
+mod points;
 mod region;
 mod shape;
 mod sphere;

@@ -25,6 +25,11 @@ impl Pair {
         Pair::leading(value).filter(|_| members(value).count() == 2)
     }
 
+    /// Whether it can be a longitude and a latitude.
+    pub fn is_on_globe(self) -> bool {
+        self.x.abs() <= 180.0 && self.y.abs() <= 90.0
+    }
+
     pub fn distance(self, other: Pair) -> f64 {
         let (dx, dy) = (self.x - other.x, self.y - other.y);
         (dx * dx + dy * dy).sqrt()

@@ -2,9 +2,11 @@
 
 use std::f64::consts::{FRAC_PI_2, PI};
 
-use balde_value::Value;
+use balde_value::vector::Bitmap;
+use balde_value::{Value, Vector};
 
 use super::plane::{Pair, members};
+use super::points;
 use super::shape::{Shape, as_pair, is_legacy, position};
 use super::sphere::{Edge, Place, Point, Polygon, TOLERANCE};
 use crate::filter::Trial;
@@ -103,6 +105,37 @@ impl Region {
             let is_valid = |shape: &Shape| shape.polygons.iter().all(|polygon| is_valid(polygon, trial));
             Shape::stored(location).is_some_and(|shape| test(&shape) && is_valid(&shape))
         };
+        self.test_with(on_plane, on_sphere, trial)
+    }
+
+    /// [`Region::test`] for each row of a flat vector, if all are plain points.
+    pub(crate) fn typed_rows(&self, locations: &Vector, trial: &Trial) -> Option<Bitmap> {
+        let pairs = points::pairs_of(locations)?;
+        let near = match self.0 {
+            Kind::Cap(center, angle) => points::near_cap(&pairs, center, angle),
+            _ => Bitmap::filled(pairs.len(), true),
+        };
+        let (mut rows, mut shape) = (Bitmap::zeros(pairs.len()), Shape::default());
+        for row in near.ones() {
+            let on_sphere = |test: &dyn Fn(&Shape) -> bool| {
+                shape.points.clear();
+                shape.points.extend(Point::from_degrees(pairs[row]));
+                test(&shape)
+            };
+            if self.test_with(|test| test(pairs[row]), on_sphere, trial) {
+                rows.set(row);
+            }
+        }
+        Some(rows)
+    }
+
+    /// Gives the region's test to whichever of the two has the location in the form that it takes.
+    fn test_with(
+        &self,
+        on_plane: impl FnOnce(&dyn Fn(Pair) -> bool) -> bool,
+        on_sphere: impl FnOnce(&dyn Fn(&Shape) -> bool) -> bool,
+        trial: &Trial,
+    ) -> bool {
         match &self.0 {
             Kind::Box(a, b) => on_plane(&|point| point.is_in_box(*a, *b)),
             Kind::Circle(center, radius) => on_plane(&|point| point.distance(*center) <= *radius),

@@ -36,8 +36,7 @@ pub fn as_pair(location: &Value) -> Option<Pair> {
         return Pair::leading(location);
     }
     let is_point = location.field("type").as_str() == Some("Point");
-    Pair::leading(location.field("coordinates"))
-        .filter(|&pair| is_point && Point::from_degrees(pair).is_some())
+    Pair::leading(location.field("coordinates")).filter(|&pair| is_point && pair.is_on_globe())
 }
 
 pub fn position(coordinates: &Value) -> Result<Point> {

@@ -38,9 +38,9 @@ impl Sub for Point {
 
 impl Point {
     /// None unless the pair is a longitude and a latitude.
-    pub fn from_degrees(Pair { x, y }: Pair) -> Option<Point> {
-        let (longitude, latitude) = (x.to_radians(), y.to_radians());
-        (x.abs() <= 180.0 && y.abs() <= 90.0).then(|| {
+    pub fn from_degrees(pair: Pair) -> Option<Point> {
+        let (longitude, latitude) = (pair.x.to_radians(), pair.y.to_radians());
+        pair.is_on_globe().then(|| {
             Point([longitude.cos() * latitude.cos(), longitude.sin() * latitude.cos(), latitude.sin()])
         })
     }

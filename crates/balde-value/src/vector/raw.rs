@@ -56,6 +56,13 @@ impl ByteList {
         result
     }
 
+    /// Adds consecutive entries of another list: their bytes, and the offsets that they had there.
+    fn extend(&mut self, bytes: &[u8], offsets: &[usize]) {
+        let start = self.bytes.len();
+        self.bytes.extend_from_slice(bytes);
+        self.offsets.extend(offsets[1..].iter().map(|offset| offset - offsets[0] + start));
+    }
+
     pub fn size_bytes(&self) -> usize {
         self.bytes.capacity() + self.offsets.capacity() * size_of::<usize>()
     }
@@ -173,6 +180,14 @@ impl Raw {
                 offsets: None,
             },
             (_, None) if ty == Type::ObjectId => Raw::fixed(ty, gather::<12>(&self.bytes, selection)),
+            (Selection::Ranges(ranges), Some(own)) => {
+                let spans = ranges.iter().map(|rows| rows.start as usize..rows.end as usize);
+                let bytes = Vec::with_capacity(spans.clone().map(|rows| self.span(rows).len()).sum());
+                let mut values = ByteList { bytes, ..ByteList::default() };
+                values.offsets.reserve_exact(selection.len());
+                spans.for_each(|rows| values.extend(self.span(rows.clone()), &own[rows.start..=rows.end]));
+                Raw::from_checked(ty, values)
+            }
             _ => {
                 let mut values = ByteList::default();
                 values.offsets.reserve_exact(selection.len());
