@@ -59,6 +59,11 @@ pub trait Function: Send + Sync {
         false
     }
 
+    /// Whether the result is an array of the arguments, with null for any that is missing.
+    fn lists_arguments(&self) -> bool {
+        false
+    }
+
     /// The comparison of two arguments that this is, so that a filter can prune by it.
     fn as_comparison(&self) -> Option<Comparison> {
         None

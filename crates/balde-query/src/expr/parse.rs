@@ -4,18 +4,28 @@ use std::ops::RangeInclusive;
 
 use balde_value::{Document, Path, Value};
 
-use super::{Expr, operators};
+use super::{Expr, Function, operators};
 use crate::parser::{check_field_name, parse_path};
 use crate::{Code, Options, Parser, Result, ensure, error, fail};
+
+/// An array that is written item by item.
+struct List;
+
+impl Function for List {
+    fn call(&self, items: &[Value]) -> Result<Value> {
+        Ok(items.iter().map(|item| item.clone().or_null()).collect())
+    }
+
+    fn lists_arguments(&self) -> bool {
+        true
+    }
+}
 
 impl Parser {
     pub(crate) fn expression(&mut self, specification: &Value) -> Result<Expr> {
         let expr = match specification {
             Value::String(text) if text.starts_with('$') => return self.field_path(text),
-            Value::Array(items) => {
-                let array = |items: &[Value]| Ok(items.iter().map(|item| item.clone().or_null()).collect());
-                Expr::call(array, self.expressions(items)?)
-            }
+            Value::Array(items) => Expr::call(List, self.expressions(items)?),
             Value::Document(document) => match document.first() {
                 Some((name, argument)) if name.starts_with('$') => {
                     ensure!(

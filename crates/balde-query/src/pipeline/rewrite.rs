@@ -12,10 +12,20 @@ pub fn rewrite(stages: Vec<Stage>) -> Vec<Stage> {
         match stage {
             Stage::Match(filter) => push_filter(&mut rewritten, filter),
             Stage::Skip(_) | Stage::Limit(_) => push_range(&mut rewritten, stage),
-            stage => rewritten.push(stage),
+            stage => push_combined(&mut rewritten, stage),
         }
     }
     rewritten
+}
+
+fn push_combined(stages: &mut Vec<Stage>, stage: Stage) {
+    if let (Some(Stage::Transform(before)), Stage::Operator(operator)) = (stages.last(), &stage)
+        && let Some(both) = operator.combined_with(&**before)
+    {
+        stages.pop();
+        return stages.extend(both);
+    }
+    stages.push(stage);
 }
 
 /// Puts each conjunct before all the stages that do not change what it reads.

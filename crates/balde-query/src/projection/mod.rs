@@ -12,7 +12,7 @@ use balde_value::{Document, Fields, Path, Str, Type, Value, Vector};
 
 pub use self::hidden::HiddenKey;
 use crate::expr::{Expr, Scope};
-use crate::stages::Transform;
+use crate::stages::{Stage, Transform};
 use crate::{Code, Context, Result, ensure};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -23,18 +23,20 @@ enum Mode {
     Add,
 }
 
+#[derive(Clone)]
 pub struct Projection {
     mode: Mode,
     root: Node,
     computed: Vec<Expr>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Node {
     entries: Vec<(Str, Entry)>,
     has_computed: bool,
 }
 
+#[derive(Clone)]
 enum Entry {
     /// Included or excluded, as the mode says.
     Named,
@@ -269,6 +271,21 @@ impl Transform for Projection {
             (Some(Entry::Computed(index)), _) => self.computed[*index].descend(&path[1..]),
             _ => None,
         }
+    }
+
+    fn with_items_as_fields(&self, path: &Path) -> Option<(Stage, usize)> {
+        // More items would be taken a few rows at a time, which gains nothing.
+        const MAX_ITEMS: usize = 256;
+        let [name] = &path[..] else { return None };
+        let &Entry::Computed(index) = self.root.get(name)? else { return None };
+        let Expr::Call(function, items) = &self.computed[index] else { return None };
+        (function.lists_arguments() && (1..=MAX_ITEMS).contains(&items.len())).then(|| {
+            let fields =
+                items.iter().enumerate().map(|(place, item)| (ecow::eco_format!("{place}"), item.clone()));
+            let mut changed = self.clone();
+            changed.computed[index] = Expr::Object(fields.collect());
+            (Stage::transform(changed), items.len())
+        })
     }
 
     fn keeps_rows(&self) -> bool {

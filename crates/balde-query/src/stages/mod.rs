@@ -61,6 +61,12 @@ pub trait Transform: Send + Sync {
         None
     }
 
+    /// If the stage sets `path` to an array whose items it lists: the stage with an object of those
+    /// items there instead, named by their places, so that each stays a column; and their number.
+    fn with_items_as_fields(&self, _path: &Path) -> Option<(Stage, usize)> {
+        None
+    }
+
     /// Whether each document gives exactly one.
     fn keeps_rows(&self) -> bool {
         false
@@ -70,9 +76,7 @@ pub trait Transform: Send + Sync {
 /// A stage that keeps state from one batch to the next.
 pub trait Operator: Send + Sync {
     /// What `explain` calls it.
-    fn name(&self) -> &'static str {
-        "$stage"
-    }
+    fn name(&self) -> &'static str;
 
     /// Work should wait until the output is read.
     fn open(self: Arc<Self>, input: Input) -> Result<Input>;
@@ -88,6 +92,11 @@ pub trait Operator: Send + Sync {
     /// Whether `filter` may run before this stage, if all its paths allow it.
     fn admits(&self, _filter: &Filter) -> bool {
         true
+    }
+
+    /// Two stages that do what `before` and then this one do, but with less work.
+    fn combined_with(&self, _before: &dyn Transform) -> Option<[Stage; 2]> {
+        None
     }
 
     /// For a stage that adds rows of its own: the stage, with only `wanted` read of those.

@@ -15,6 +15,10 @@ const NUMBER: HiddenKey = HiddenKey("$natural.number");
 struct Numbering;
 
 impl Operator for Numbering {
+    fn name(&self) -> &'static str {
+        "$natural"
+    }
+
     fn open(self: Arc<Self>, mut input: Input) -> Result<Input> {
         let (context, mut count) = (input.context().clone(), 0);
         let number = move || {

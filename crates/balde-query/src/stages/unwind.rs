@@ -1,4 +1,5 @@
 //! `$unwind`. An array that rows share, such as one in the metaField, is taken apart once.
+//! One that the stage before lists item by item is never built: its columns are interleaved.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -8,15 +9,18 @@ use balde_value::vector::{Bitmap, Ints, Lanes, shred_values};
 use balde_value::{Fields, Path, Type, Value, Vector};
 
 use super::nested::{self, Obstacle};
-use super::{Operator, Stage};
+use super::{Operator, Stage, Transform};
 use crate::exec::{self, Input, Stream};
 use crate::parser::parse_path;
 use crate::{Options, Parser, Result, ensure, error, fail};
 
+#[derive(Clone)]
 struct Unwind {
     path: Path,
     index_path: Option<Path>,
     keeps_empty: bool,
+    /// If the path holds an object in place of each array, how many items its fields stand for.
+    listed_items: Option<usize>,
 }
 
 impl Parser {
@@ -41,7 +45,12 @@ impl Parser {
             Value::String(name) => Some(parse_path(name)?),
             _ => fail!(28810, "includeArrayIndex must name a field"),
         };
-        Ok(Stage::operator(Unwind { path, index_path, keeps_empty: keeps_empty.is_truthy() }))
+        Ok(Stage::operator(Unwind {
+            path,
+            index_path,
+            keeps_empty: keeps_empty.is_truthy(),
+            listed_items: None,
+        }))
     }
 }
 
@@ -89,8 +98,38 @@ impl Unwind {
         }
     }
 
+    fn interleave(self: Arc<Self>, documents: Vector, objects: &Vector, width: usize) -> Box<dyn Stream> {
+        let columns: Vec<Vector> =
+            (0..width).map(|place| objects.field(&place.to_string()).or_null()).collect();
+        let len = documents.len();
+        let step = exec::rows_in(exec::BATCH_BYTES, &documents).div_ceil(width);
+        let documents = nested::set(&documents, &self.path, Vector::Const(Value::Null, len), Obstacle::Leave);
+        let batches = (0..len).step_by(step).map(move |start| {
+            let rows = start..len.min(start + step);
+            let items: Vec<Vector> = columns.iter().map(|column| column.slice(rows.clone())).collect();
+            let (mut sources, mut picks) = (vec![0; rows.len() * width], vec![0; rows.len() * width]);
+            for (row, (sources, picks)) in sources.chunks_mut(width).zip(picks.chunks_mut(width)).enumerate()
+            {
+                sources.fill((start + row) as u32);
+                picks
+                    .iter_mut()
+                    .enumerate()
+                    .for_each(|(place, pick)| *pick = (place * rows.len() + row) as u32);
+            }
+            let places = || {
+                let places: Vec<i64> = (0..width as i64).cycle().take(picks.len()).collect();
+                Vector::Ints(Ints::new(Type::Int64, &places))
+            };
+            self.output(&documents.take(&sources), Vector::concat(&items).take(&picks), places)
+        });
+        exec::ready(batches, ())
+    }
+
     fn unwind(self: Arc<Self>, documents: Vector) -> Result<Box<dyn Stream>> {
         let values = nested::get(&documents, &self.path);
+        if let Some(width) = self.listed_items {
+            return Ok(self.interleave(documents, &values, width));
+        }
         let (entries, entry_of_row) = match &values {
             Vector::Const(value, len) => (Vector::Const(value.clone(), 1), vec![0; *len]),
             Vector::Runs(runs) => (Vector::clone(&runs.values), runs.codes()),
@@ -152,6 +191,11 @@ impl Operator for Unwind {
         let mut fields = wanted.clone();
         fields.merge_at(&self.path, &Fields::NONE);
         fields
+    }
+
+    fn combined_with(&self, before: &dyn Transform) -> Option<[Stage; 2]> {
+        let (before, width) = before.with_items_as_fields(&self.path)?;
+        Some([before, Stage::operator(Unwind { listed_items: Some(width), ..self.clone() })])
     }
 
     fn commutes_with_filter_on(&self, path: &Path) -> bool {

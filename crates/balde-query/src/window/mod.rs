@@ -58,6 +58,10 @@ struct Output {
 type Start = Box<dyn Fn(&Arc<Context>) -> Box<dyn Evaluator> + Send + Sync>;
 
 impl Operator for WindowFields {
+    fn name(&self) -> &'static str {
+        "$setWindowFields"
+    }
+
     fn open(self: Arc<Self>, input: Input) -> Result<Input> {
         let context = input.context().clone();
         let mut sheets = self.clone().mark_partitions(input);

@@ -3,6 +3,7 @@
 
 mod accumulators;
 mod dates;
+mod stages;
 
 use std::sync::Arc;
 
