@@ -17,10 +17,11 @@ const MAX_INDEXES: usize = 64;
 const MAX_KEY_FIELDS: usize = 32;
 const CANNOT: Code = Code::CANNOT_CREATE_INDEX;
 
+pub static ID_INDEX: LazyLock<Document> =
+    LazyLock::new(|| doc! {"v": 2, "key": doc! {"_id": 1}, "name": ID_INDEX_NAME});
+
 /// The index that a collection has from the start.
 pub fn automatic(definition: &Definition) -> Option<Document> {
-    static ID_INDEX: LazyLock<Document> =
-        LazyLock::new(|| doc! {"v": 2, "key": doc! {"_id": 1}, "name": ID_INDEX_NAME});
     let mut index = match &definition.kind {
         Kind::Ordinary | Kind::Capped(_) => ID_INDEX.clone(),
         Kind::View(_) => return None,

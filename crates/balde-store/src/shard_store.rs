@@ -72,7 +72,7 @@ impl LocalShardStore {
         limits: Limits,
     ) -> Result<LocalShardStore> {
         let (kv_dir, log_dir): (PathBuf, PathBuf) = (dir.join("kv"), dir.join("log"));
-        let kv = Arc::new(Kv::open(kv_dir.clone(), limits.kv_bytes)?);
+        let kv = Arc::new(Kv::open(kv_dir.clone(), limits.kv_cache_bytes)?);
         let (applied_lsn, log_start) = match kv.get(CHECKPOINT_KEY)? {
             None => (0, 1),
             Some(bytes) => {

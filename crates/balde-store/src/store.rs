@@ -25,7 +25,8 @@ pub struct Limits {
     /// The most that one compaction reads, measured decoded.
     pub compaction_bytes: usize,
     pub cache_bytes: usize,
-    /// For the key-value store's cache, and again for its unflushed changes.
+    pub kv_cache_bytes: usize,
+    /// The key-value store's unflushed changes. They take twice this, and again while flushed.
     pub kv_bytes: usize,
     pub log_bytes: u64,
     pub log_file_bytes: u64,
@@ -41,7 +42,8 @@ impl Limits {
             flush_rows: 1 << 20,
             compaction_bytes: (bytes / 24).min(256 * MIB),
             cache_bytes: (bytes.saturating_sub(96 * MIB) / 3).max(8 * MIB),
-            kv_bytes: (bytes / 64).min(64 * MIB),
+            kv_cache_bytes: (bytes / 32).min(256 * MIB),
+            kv_bytes: (bytes / 128).min(16 * MIB),
             log_bytes: 512 << 20,
             log_file_bytes: 32 << 20,
         }

@@ -1,6 +1,6 @@
 //! An index, and the keys that it has for a document.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use balde_query::{Code, Collator, Context, Error, Filter, Parser, Result, ensure, error, for_each_key};
 use balde_value::bson::RawValue;
@@ -11,7 +11,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 use super::schema::Schema;
 use crate::IndexEntry;
 use crate::catalog::IndexState;
-use crate::index_spec::{ID_INDEX_NAME, has_entries};
+use crate::index_spec::{ID_INDEX, ID_INDEX_NAME, has_entries};
 
 /// A longer key keeps this many bytes, followed by a hash of all of it.
 pub const MAX_KEY_BYTES: usize = 1024;
@@ -75,6 +75,17 @@ impl Order {
 impl Index {
     /// Nothing for an index that holds no entries.
     pub fn compile(entry: &IndexEntry, parser: &Parser) -> Result<Option<Arc<Index>>> {
+        // Nearly every collection has this one, so they share it.
+        static PLAIN_ID: OnceLock<Result<Option<Arc<Index>>>> = OnceLock::new();
+        let compile = || Index::compile_afresh(entry, parser);
+        if entry.id == 0 && entry.specification == *ID_INDEX {
+            PLAIN_ID.get_or_init(compile).clone()
+        } else {
+            compile()
+        }
+    }
+
+    fn compile_afresh(entry: &IndexEntry, parser: &Parser) -> Result<Option<Arc<Index>>> {
         let specification = entry.specification.clone();
         let part = |name| specification.get(name).as_document().cloned().unwrap_or_default();
         let (key, mut parser) = (part("key"), parser.clone());
