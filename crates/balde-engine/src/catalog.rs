@@ -8,6 +8,7 @@ use balde_value::{Document, Value, doc};
 use parking_lot::Mutex;
 use uuid::Uuid;
 
+use crate::index_spec::ID_INDEX;
 use crate::{Definition, Namespace, Stored, index_spec};
 
 #[derive(Clone, Debug)]
@@ -121,6 +122,8 @@ impl Entry {
             };
             let (id, specification) =
                 (fields.required("id", Options::count)? as u32, fields.required("spec", Options::document)?);
+            // Nearly every collection has this one, so they share its memory.
+            let specification = if specification == *ID_INDEX { ID_INDEX.clone() } else { specification };
             fields.finish().map(|()| IndexEntry { id, specification, state })
         };
         let mut fields = Options::new("a catalog entry", &Document::from_bytes(bytes)?);

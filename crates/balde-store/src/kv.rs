@@ -5,6 +5,7 @@ use std::ops::{ControlFlow, Range};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use lsm_tree::config::PinningPolicy;
 use lsm_tree::{AbstractTree, AnyTree, Cache, Config, Guard, SeqNo, SequenceNumberCounter};
 use parking_lot::Mutex;
 
@@ -65,11 +66,12 @@ fn describe<T>(dir: &Path, result: lsm_tree::Result<T>) -> Result<T> {
 impl Kv {
     pub fn open(dir: PathBuf, cache_bytes: usize) -> Result<Kv> {
         let seqnos = SequenceNumberCounter::default();
-        let config = Config::new(&dir, seqnos.clone(), SequenceNumberCounter::default());
-        let tree = describe(
-            &dir,
-            config.use_cache(Arc::new(Cache::with_capacity_bytes(cache_bytes as u64))).open(),
-        )?;
+        // A whole table's filter or index can be too large for the cache, and be read for each key.
+        let config = Config::new(&dir, seqnos.clone(), SequenceNumberCounter::default())
+            .filter_block_partitioning_policy(PinningPolicy::new([false, true]))
+            .index_block_partitioning_policy(PinningPolicy::new([false, true]))
+            .use_cache(Arc::new(Cache::with_capacity_bytes(cache_bytes as u64)));
+        let tree = describe(&dir, config.open())?;
         seqnos.fetch_max(tree.get_highest_seqno().unwrap_or(0) + 1);
         Ok(Kv { tree, dir, seqnos, snapshots: Mutex::default() })
     }

@@ -25,6 +25,7 @@ pub struct Limits {
     /// The most that one compaction reads, measured decoded.
     pub compaction_bytes: usize,
     pub cache_bytes: usize,
+    /// Small, because a miss only decompresses 4 KB from the system's own cache.
     pub kv_cache_bytes: usize,
     /// The key-value store's unflushed changes. They take twice this, and again while flushed.
     pub kv_bytes: usize,
@@ -42,8 +43,8 @@ impl Limits {
             flush_rows: 1 << 20,
             compaction_bytes: (bytes / 24).min(256 * MIB),
             cache_bytes: (bytes.saturating_sub(96 * MIB) / 3).max(8 * MIB),
-            kv_cache_bytes: (bytes / 32).min(256 * MIB),
-            kv_bytes: (bytes / 128).min(16 * MIB),
+            kv_cache_bytes: (bytes / 64).min(32 * MIB),
+            kv_bytes: (bytes / 128).min(8 * MIB),
             log_bytes: 512 << 20,
             log_file_bytes: 32 << 20,
         }
