@@ -9,6 +9,7 @@ mod cursors;
 mod folder;
 mod memory;
 mod ordinary;
+mod plans;
 mod retry;
 mod scripts;
 mod stopping;

@@ -46,3 +46,21 @@ fn an_unknown_name_is_refused_and_quoted() -> Result<()> {
     assert_eq!(stored_numbers(&mut client)?, [0; 0]);
     Ok(())
 }
+
+#[test]
+fn javascript_and_search_are_refused_by_name() -> Result<()> {
+    let aggregate = |stage: Document| doc! { "aggregate": COLLECTION, "pipeline": [stage], "cursor": {} };
+    let function = doc! { "body": "function() { return 1 }", "args": [], "lang": "js" };
+    let (_server, mut client) = support::start(&[])?;
+    for (command, named) in [
+        (doc! { "find": COLLECTION, "filter": { "$where": "true" } }, "JavaScript"),
+        (aggregate(doc! { "$set": { "v": { "$function": &function } } }), "JavaScript"),
+        (aggregate(doc! { "$group": { "_id": null, "v": { "$accumulator": &function } } }), "JavaScript"),
+        (doc! { "find": COLLECTION, "filter": { "$text": { "$search": "warm" } } }, "$text"),
+        (aggregate(doc! { "$search": {} }), "Atlas Search"),
+    ] {
+        let error = refusal(client.run(DATABASE, command.clone()));
+        assert!(error.message.contains(named), "{command} gave {error}");
+    }
+    Ok(())
+}
