@@ -52,12 +52,12 @@ impl Counts {
 
     /// How many documents to read at a time.
     pub fn documents_per_step(&self) -> usize {
-        const USUAL_BYTES: u64 = 1 << 20;
-        const WORST_BYTES: u64 = 32 << 20;
-        let usual = USUAL_BYTES * self.documents / self.bytes.max(1);
-        // A few large documents hardly move the average, but they may all lie together.
-        let is_risky = self.large_bytes > WORST_BYTES;
-        let safe = if is_risky { WORST_BYTES * self.large_documents / self.large_bytes } else { usual };
+        const MIB: u64 = 1 << 20;
+        let usual = MIB * self.documents / self.bytes.max(1);
+        // A few large documents hardly move the average, but they may all lie together. The floor
+        // keeps the small ones beside them from being read one by one.
+        let is_risky = self.large_bytes > 64 * MIB;
+        let safe = if is_risky { (8 * MIB * self.large_documents / self.large_bytes).max(8) } else { usual };
         usual.min(safe).clamp(1, 4096) as usize
     }
 
