@@ -31,15 +31,12 @@ impl<'a> Conditions<'a> {
             // An array in an array is one key, whatever its items are.
             Filter::Path(path, Predicate::ElemMatch(_)) if path.is_empty() => {}
             Filter::Path(path, predicate) => {
-                let is_of_item = path.is_empty();
                 let path = if prefix.is_empty() {
                     Cow::Borrowed(path)
                 } else {
                     Cow::Owned(prefix.iter().chain(path.iter()).cloned().collect())
                 };
                 match predicate {
-                    // An array inside an array is one key, and its items have none.
-                    Predicate::ElemMatch(_) if is_of_item => {}
                     Predicate::ElemMatch(condition) => {
                         let (ElementCondition::Value(inner) | ElementCondition::Fields(inner)) = &**condition;
                         self.add(&path, inner);
