@@ -22,6 +22,8 @@ pub struct Entry {
     pub indexes: Vec<IndexEntry>,
     /// The number of the next index. No two of a generation ever have the same.
     pub next_index: u32,
+    /// What earlier rules of expiry had expired, until it has been deleted.
+    pub old_cutoffs: Vec<Document>,
 }
 
 #[derive(Clone, Debug)]
@@ -80,7 +82,15 @@ impl Entry {
             indexes.extend(index_spec::automatic(&definition));
         }
         let (uuid, generation, room) = (Uuid::new_v4(), Uuid::new_v4(), Vec::with_capacity(indexes.len()));
-        let mut entry = Entry { uuid, version: 0, generation, definition, indexes: room, next_index: 0 };
+        let mut entry = Entry {
+            uuid,
+            version: 0,
+            generation,
+            definition,
+            indexes: room,
+            next_index: 0,
+            old_cutoffs: Vec::new(),
+        };
         indexes.into_iter().for_each(|index| entry.add_index(index, IndexState::Ready));
         entry
     }
@@ -108,6 +118,7 @@ impl Entry {
             "options": self.definition.to_options(),
             "indexes": Value::from_iter(self.indexes.iter().map(index)),
             "nextIndex": i64::from(self.next_index),
+            "oldCutoffs": (!self.old_cutoffs.is_empty()).then(|| Value::from_iter(self.old_cutoffs.clone())),
         };
         entry.to_bytes()
     }
@@ -138,6 +149,7 @@ impl Entry {
                 .map(index)
                 .collect::<Result<_>>()?,
             next_index: fields.required("nextIndex", Options::count)? as u32,
+            old_cutoffs: fields.documents("oldCutoffs")?.unwrap_or_default(),
         };
         fields.finish().map(|()| entry)
     }

@@ -12,6 +12,8 @@ pub struct Definition {
     pub collation: Document,
     /// Boxed, like `kind`'s contents, because most collections have none.
     pub validation: Option<Box<Validation>>,
+    /// A time series' `expireAfterSeconds`.
+    pub expiry_seconds: Option<i64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -55,6 +57,17 @@ fn one_of(options: &mut Options, name: &str, choices: &[&str]) -> Result<Option<
     Ok(given)
 }
 
+fn parse_expiry(seconds: &Value, if_no_number: Code) -> Result<Option<i64>> {
+    if seconds.is_nullish() {
+        return Ok(None);
+    }
+    let number = seconds
+        .as_f64()
+        .ok_or_else(|| error!(if_no_number, "expireAfterSeconds must be a number, not {seconds}"))?;
+    ensure!(number >= 0.0, INVALID, "expireAfterSeconds cannot be {seconds}");
+    Ok(Some(seconds.as_exact_i64().unwrap_or(number as i64)))
+}
+
 impl Validation {
     /// Takes whichever options are given, and returns whether any was.
     fn update(&mut self, options: &mut Options) -> Result<bool> {
@@ -91,7 +104,7 @@ impl Definition {
         let collation = Collator::parse(&options.document("collation")?.unwrap_or_default())?.specification();
         let mut validation = Validation::default();
         let validation = validation.update(&mut options)?.then(|| Box::new(validation));
-        let has_expiry = !options.take("expireAfterSeconds").is_nullish();
+        let expiry_seconds = parse_expiry(&options.take("expireAfterSeconds"), Code::TYPE_MISMATCH)?;
         let id_index = options.document("idIndex")?;
         options.refuse(&[
             "clusteredIndex",
@@ -103,11 +116,10 @@ impl Definition {
         options.finish()?;
 
         ensure!(
-            !has_expiry || time_series.is_some(),
+            expiry_seconds.is_none() || time_series.is_some(),
             INVALID,
             "expireAfterSeconds is an option of time series; use a TTL index"
         );
-        ensure!(!has_expiry, Code::NOT_SUPPORTED, "balde does not support 'expireAfterSeconds' in create");
         ensure!(
             id_index.is_none_or(|index| *index.get("key") == doc! {"_id": 1}.into()),
             Code::BAD_VALUE,
@@ -132,7 +144,7 @@ impl Definition {
                 ));
             }
         };
-        let definition = Definition { kind, collation, validation };
+        let definition = Definition { kind, collation, validation, expiry_seconds };
         ensure!(
             definition.is_table() || definition.validation.is_none(),
             INVALID,
@@ -153,7 +165,17 @@ impl Definition {
         let (view_on, pipeline) = (options.string("viewOn")?, options.array("pipeline")?);
         let (bytes, documents) = (options.integer("cappedSize")?, options.integer("cappedMax")?);
         let time_series = options.document("timeseries")?;
-        options.refuse(&["expireAfterSeconds", "changeStreamPreAndPostImages", "dryRun"])?;
+        let expiry = options.take("expireAfterSeconds");
+        if !expiry.is_nullish() {
+            ensure!(
+                self.time_series().is_some(),
+                INVALID,
+                "expireAfterSeconds is an option of time series; use a TTL index"
+            );
+            self.expiry_seconds =
+                if expiry.as_str() == Some("off") { None } else { parse_expiry(&expiry, INVALID)? };
+        }
+        options.refuse(&["changeStreamPreAndPostImages", "dryRun"])?;
         let given =
             [view_on.is_some() || pipeline.is_some(), bytes.or(documents).is_some(), time_series.is_some()];
         match (&mut self.kind, given) {
@@ -186,7 +208,9 @@ impl Definition {
                 let number = |count: u64| Value::narrowest(count as i64);
                 doc! {"capped": true, "size": number(cap.bytes), "max": cap.documents.map(number)}
             }
-            Kind::TimeSeries(time_series) => doc! {"timeseries": time_series.to_document()},
+            Kind::TimeSeries(time_series) => {
+                doc! {"expireAfterSeconds": self.expiry_seconds, "timeseries": time_series.to_document()}
+            }
             Kind::View(view) => doc! {"viewOn": view.on.clone(), "pipeline": view.pipeline.clone()},
         };
         if let Some(Validation { validator, level, action }) = self.validation.as_deref().cloned() {

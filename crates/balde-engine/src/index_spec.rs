@@ -89,12 +89,14 @@ fn check_partial(filter: &Filter) -> Result<()> {
     }
 }
 
-pub fn parse_expiry(seconds: &Value, key: &Document, code: Code) -> Result<Value> {
+pub fn parse_expiry(seconds: &Value, key: &Document, definition: &Definition, code: Code) -> Result<Value> {
     let whole = seconds.as_f64().filter(|seconds| (0.0..=i32::MAX.into()).contains(seconds));
     let whole = whole.ok_or_else(|| {
         error!(code, "expireAfterSeconds must be a number from 0 to {}, not {seconds}", i32::MAX)
     })?;
     ensure!(key.len() == 1 && has_entries(key), code, "a TTL index must be on one plain field");
+    let is_apt = definition.time_series().is_none_or(|series| key.contains(&series.fields.time));
+    ensure!(is_apt, Code::INVALID_OPTIONS, "a TTL index of a time series must be on its timeField");
     Ok(Value::Int32(whole as i32))
 }
 
@@ -134,7 +136,10 @@ fn parse(specification: &Value, definition: &Definition, mut parser: Parser) -> 
         index.push("partialFilterExpression", filter);
     }
     let expiry = Some(options.take("expireAfterSeconds")).filter(|seconds| !seconds.is_nullish());
-    index.push("expireAfterSeconds", expiry.map(|seconds| parse_expiry(&seconds, &key, CANNOT)).transpose()?);
+    index.push(
+        "expireAfterSeconds",
+        expiry.map(|seconds| parse_expiry(&seconds, &key, definition, CANNOT)).transpose()?,
+    );
     index.push("collation", collation);
     for special in ["2dsphereIndexVersion", "bits", "min", "max", "wildcardProjection"] {
         index.push(special, options.take(special));
@@ -147,7 +152,7 @@ fn parse(specification: &Value, definition: &Definition, mut parser: Parser) -> 
         "'wildcardProjection' is an option of wildcard indexes"
     );
     ensure!(!is_wildcard(&key) || !index.contains("sparse"), CANNOT, "a wildcard index cannot be sparse");
-    let (is_unique, expires) = (index.contains("unique"), index.contains("expireAfterSeconds"));
+    let is_unique = index.contains("unique");
     ensure!(
         !is_unique || key.iter().all(|(_, kind)| kind.as_str() != Some("hashed")),
         16764,
@@ -158,11 +163,6 @@ fn parse(specification: &Value, definition: &Definition, mut parser: Parser) -> 
         !is_unique || definition.is_table(),
         Code::INVALID_OPTIONS,
         "balde does not support unique indexes on a time series"
-    );
-    ensure!(
-        !expires || definition.is_table(),
-        Code::NOT_SUPPORTED,
-        "balde does not support TTL indexes on a time series"
     );
     Ok(index)
 }

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use crate::database::Storage;
 use crate::ordinary::{Hint, TableSource};
-use crate::scan::SeriesSource;
+
 use crate::{Database, Definition, Namespace};
 
 const MAX_VIEW_DEPTH: usize = 20;
@@ -76,10 +76,7 @@ impl Snapshots {
             let source: Arc<dyn Source> = match &collection.storage {
                 Storage::Series(series) => {
                     hint.check_for_time_series(&collection.entry)?;
-                    Arc::new(SeriesSource {
-                        snapshot: series.generation.snapshot(),
-                        fields: series.fields.clone(),
-                    })
+                    Arc::new(series.source(self.database.unexpired(collection)?))
                 }
                 _ => match TableSource::open(&self.database, &name)? {
                     Some(table) => Arc::new(table.hinted(hint, &collection.entry)?),

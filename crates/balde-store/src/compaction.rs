@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use crate::error::Result;
 use crate::pile::Pile;
 use crate::store::Shared;
-use crate::{Generation, SegmentInfo};
+use crate::{Generation, Segment, SegmentInfo};
 
 const MAX_ROWS: usize = 1 << 23;
 /// Background merges wait for this many segments, so that a row is rewritten only a few times.
@@ -52,11 +52,35 @@ fn choose(candidates: &[&SegmentInfo], max_bytes: usize, eager: bool) -> Option<
 }
 
 impl Shared {
-    /// Merges until nothing more is worth merging.
+    /// Rewrites one segment of which half is deleted or, when `eager`, any. Returns whether there was one.
+    fn purge(&self, generation: &Arc<Generation>, eager: bool) -> Result<bool> {
+        let state = generation.state.lock();
+        let is_due = |segment: &Arc<Segment>| {
+            let marks =
+                state.marks.of(segment).filter(|marks| eager || 2 * marks.rows() >= segment.info().rows)?;
+            Some((segment.clone(), marks.clone()))
+        };
+        let Some((segment, marks)) = state.segments.iter().find_map(is_due) else { return Ok(false) };
+        drop(state);
+        if marks.rows() >= segment.info().rows {
+            self.relist(generation, None, &[segment], Vec::new(), |_| ())?;
+        } else {
+            let kept = Pile::of_segment(&segment, Some(&marks))?.sort(&self.cache);
+            self.install(generation, &kept, &[segment], Vec::new(), |_| ())?;
+        }
+        Ok(true)
+    }
+
+    /// Drops deleted rows and merges, until nothing more is worth it.
     pub fn compact(&self, generation: &Arc<Generation>, eager: bool) -> Result<()> {
-        let _compacting = generation.compacting.lock();
         let max_bytes = self.limits.compaction_bytes;
         while !self.ledger.lock().is_closed {
+            // Taken afresh for each step, so that updates and deletes get their turn.
+            let _compacting = generation.compacting.lock();
+            if self.purge(generation, eager)? {
+                continue;
+            }
+            let marks = generation.state.lock().marks.clone();
             let mut candidates = generation.state.lock().segments.to_vec();
             candidates.retain(|segment| {
                 !is_settled(segment.info(), max_bytes) && !segment.stands_alone.load(Relaxed)
@@ -66,7 +90,7 @@ impl Shared {
 
             let (inputs, mut pile, mut merged) = (&candidates[stretch], Pile::default(), 0);
             for input in inputs {
-                let next = Pile::of_segment(input)?;
+                let next = Pile::of_segment(input, marks.of(input).map(|marks| &**marks))?;
                 if merged > 0
                     && !(pile.suits(next.footprint()) && pile.size_bytes() + next.size_bytes() <= max_bytes)
                 {

@@ -78,8 +78,6 @@ impl Shared {
         let bytes = encode(pages, name);
         let home = self.home(name, bytes.len() as u64, bytes.len() <= MAX_INLINE_BYTES);
         changes.push(manifest::list_segment(generation.id, &home, sorted.info()));
-        let old_names = replaced.iter().filter_map(|segment| segment.home()).map(|home| home.name);
-        changes.extend(old_names.map(|name| Change::Delete(manifest::segment_key(generation.id, name))));
         let is_inline = home.is_inline;
         if is_inline {
             changes.push(Change::Put(manifest::inline_key(name), bytes));
@@ -91,18 +89,32 @@ impl Shared {
             self.warm(&segment, sorted);
         }
 
+        self.relist(generation, Some(segment), replaced, changes, on_commit)
+    }
+
+    /// Commits `changes`, which list `segment` if there is one, and takes `replaced` off the list.
+    pub fn relist(
+        &self,
+        generation: &Arc<Generation>,
+        segment: Option<Arc<Segment>>,
+        replaced: &[Arc<Segment>],
+        mut changes: Vec<Change>,
+        on_commit: impl FnOnce(&mut State),
+    ) -> Result<()> {
+        changes.extend(generation.state.lock().unlisting(generation.id, replaced));
         let record = Record::new(changes);
         let mut ledger = self.ledger.lock();
         let is_dropped = generation.state.lock().is_dropped;
         let appended = if is_dropped { Ok(()) } else { self.shard.append(record).map(drop) };
         if is_dropped || appended.is_err() {
-            ledger.retired.push(segment);
+            ledger.retired.extend(segment);
             return appended;
         }
         ledger.update(generation, |state| {
             let kept =
                 state.segments.iter().filter(|old| !replaced.iter().any(|gone| Arc::ptr_eq(old, gone)));
-            state.set_segments(kept.cloned().chain([segment]).collect());
+            state.set_segments(kept.cloned().chain(segment).collect());
+            replaced.iter().filter_map(|old| old.home()).for_each(|home| state.marks.forget(home.name));
             on_commit(state);
         });
         ledger.retired.extend_from_slice(replaced);

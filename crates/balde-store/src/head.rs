@@ -66,7 +66,7 @@ impl Run {
 impl Contents {
     fn add_to(&self, target: &mut Pile) -> Result<()> {
         match self {
-            Contents::Sorted(segment) => target.push_pile(&Pile::of_segment(segment)?),
+            Contents::Sorted(segment) => target.push_pile(&Pile::of_segment(segment, None)?),
             Contents::Unsorted(earlier, pile) => {
                 earlier.iter().try_for_each(|run| run.contents.lock().add_to(target))?;
                 target.push_pile(pile);

@@ -1,14 +1,15 @@
 //! The entries in the key-value store that say which segments exist.
 //!
 //! Values are BSON. A field that this version does not know makes an entry unreadable, so a
-//! later version can add one, such as delete marks, without its being silently passed over.
+//! later version can add one without its being silently passed over.
 
 use balde_value::{Document, Value, doc};
 use uuid::Uuid;
 
 use crate::error::{Error, Result};
 use crate::segment::Home;
-use crate::{Change, Lsn, SegmentInfo, TimeRange};
+use crate::{Change, Lsn, Marks, SegmentInfo, TimeRange, marks};
+use balde_value::vector::Bitmap;
 
 /// Followed by a generation: the last log position whose rows are all in its segments.
 pub const FLUSHED_PREFIX: &[u8] = b"f";
@@ -16,6 +17,26 @@ pub const FLUSHED_PREFIX: &[u8] = b"f";
 pub const SEGMENT_PREFIX: &[u8] = b"s";
 /// Followed by a segment's name: the bytes of a small segment.
 pub const INLINE_PREFIX: &[u8] = b"i";
+
+/// Followed by a generation, a segment's name and a block: which of its rows are deleted.
+pub const MARKS_PREFIX: &[u8] = b"m";
+
+pub fn marks_key(generation: Uuid, name: Uuid, block: usize) -> Vec<u8> {
+    [MARKS_PREFIX, generation.as_bytes(), name.as_bytes(), &(block as u32).to_be_bytes()].concat()
+}
+
+/// The block that some marks are of, and the marks.
+pub fn parse_marks(key: &[u8], value: &[u8]) -> Result<(usize, Bitmap)> {
+    let block = key.last_chunk().map(|block| u32::from_be_bytes(*block) as usize);
+    block.zip(marks::decode(value).ok()).ok_or_else(|| unreadable(key))
+}
+
+/// Takes a segment off the list, with its marks.
+pub fn unlist_segment(generation: Uuid, name: Uuid, marks: Option<&Marks>) -> impl Iterator<Item = Change> {
+    let blocks =
+        marks.into_iter().flat_map(Marks::blocks).map(move |block| marks_key(generation, name, block));
+    blocks.chain([segment_key(generation, name)]).map(Change::Delete)
+}
 
 pub fn flushed_key(generation: Uuid) -> Vec<u8> {
     [FLUSHED_PREFIX, generation.as_bytes()].concat()

@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use balde_value::bson::{Element, Elements, RawValue, write_framed};
-use balde_value::vector::{Buffer, ByteList, Ints, Lane, Runs, Selection, shred_values};
+use balde_value::vector::{Bitmap, Buffer, ByteList, Ints, Lane, Runs, Selection, shred_values};
 use balde_value::{ByteInterner, Fields, Type, Vector, codec, with_lanes};
 
 use crate::cache::Cache;
@@ -15,7 +15,7 @@ use crate::error::Result;
 use crate::footprint::Footprint;
 use crate::rows::MAX_META_DEPTH;
 use crate::segment::{Pages, SERIES_PER_BLOCK};
-use crate::{Rows, Segment, Table, TimeRange};
+use crate::{Marks, Rows, Segment, Table, TimeRange};
 
 /// Batches under these sizes are joined once there are enough of them, because a column of a few
 /// rows is nearly all overhead.
@@ -50,21 +50,39 @@ pub struct Pile {
 }
 
 impl Pile {
-    pub fn of_segment(segment: &Segment) -> Result<Pile> {
+    /// The rows of `segment` that are not marked as deleted.
+    pub fn of_segment(segment: &Segment, marks: Option<&Marks>) -> Result<Pile> {
         let (layout, mut pile) = (segment.layout()?, Pile::default());
+        let deleted_in = |block| marks.and_then(|marks| marks.in_block(block));
+        let is_kept = |row: usize| {
+            deleted_in(row / layout.block_rows).is_none_or(|deleted| !deleted.get(row % layout.block_rows))
+        };
         let mut ids = Vec::with_capacity(layout.series_ends.len());
         for (block, ends) in layout.series_ends.chunks(SERIES_PER_BLOCK).enumerate() {
             let metas = segment.read(Table::Metas, block, &Selection::Range(0..ends.len()), &Fields::All)?;
-            ids.extend(pile.intern(&metas.pack()));
+            for tagged in metas.pack().iter() {
+                // A series must have a row, and nothing refers to the id of one that has none.
+                let has_rows = layout.rows_of_series(ids.len()).any(is_kept);
+                ids.push(if has_rows { pile.metas.intern_joined(&tagged[..1], &tagged[1..]) } else { 0 });
+            }
         }
-        let series: Buffer<u32> = Runs::expand_by(&layout.series_ends, &ids).into();
+        let series = Runs::expand_by(&layout.series_ends, &ids);
         for block in 0..layout.block_times.len() {
             let rows = layout.rows_of_block(block);
-            let body = segment.read(Table::Body, block, &Selection::Range(0..rows.len()), &Fields::All)?;
+            let kept = deleted_in(block)
+                .map(|_| Bitmap::from_fn(rows.len(), |row| is_kept(rows.start + row)).to_indices());
+            let selection = kept.as_deref().map_or(Selection::Range(0..rows.len()), Selection::Indices);
+            let times = segment.times(block)?.select(&selection);
+            if times.is_empty() {
+                continue;
+            }
+            let (body, (min, max)) =
+                (segment.read(Table::Body, block, &selection, &Fields::All)?, times.bounds(0..times.len()));
+            pile.times = pile.times.union(TimeRange { min, max });
             pile.footprint.add(&Footprint::of(&body));
-            pile.batches.push(Batch { times: segment.times(block)?, body, series: series.slice(rows) });
+            pile.batches.push(Batch { times, body, series: selection.gather(&series[rows]).into() });
         }
-        Ok(Pile { times: segment.info().times, ..pile })
+        Ok(pile)
     }
 
     pub fn footprint(&self) -> &Footprint {

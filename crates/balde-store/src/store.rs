@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
 use std::time::Instant;
 
+use balde_value::vector::Bitmap;
 use hashbrown::{HashMap, HashSet};
 use parking_lot::{Condvar, Mutex};
 use uuid::Uuid;
@@ -13,7 +14,9 @@ use crate::cache::Cache;
 use crate::error::{Error, Result};
 use crate::generation::State;
 use crate::segment::Home;
-use crate::{Blobs, Change, Destination, Generation, Lsn, Record, Rows, Segment, ShardStore, manifest};
+use crate::{
+    Blobs, Change, Destination, Generation, Lsn, Record, Removal, Rows, Segment, ShardStore, manifest, marks,
+};
 
 /// How much the store may hold, and so when it flushes, merges and trims.
 #[derive(Clone, Copy, Debug)]
@@ -141,10 +144,35 @@ impl Store {
         changes: Vec<Change>,
         deadline: Option<Instant>,
     ) -> Result<Lsn> {
+        self.change(generation, None, Some((destination, rows)), changes, deadline)
+    }
+
+    /// Like [`Store::insert`], and deletes rows in the same commit. They must have been found under
+    /// a [`Generation::pin_segments`] that is still held.
+    pub fn change(
+        &self,
+        generation: &Arc<Generation>,
+        removal: Option<Removal>,
+        insert: Option<(&Destination, Rows)>,
+        mut changes: Vec<Change>,
+        deadline: Option<Instant>,
+    ) -> Result<Lsn> {
         let shared = &self.shared;
-        let record = Record::with_rows(changes, Some((destination, &rows)));
+        let mut marked = None;
+        if let Some(Removal { segment, block, rows }) = removal {
+            let name = segment.home().expect("only rows of stored segments are deleted").name;
+            let earlier =
+                generation.state.lock().marks.of(&segment).and_then(|marks| marks.in_block(block).cloned());
+            let mut deleted = earlier.unwrap_or(Bitmap::zeros(segment.layout()?.rows_of_block(block).len()));
+            rows.into_iter().for_each(|row| deleted.set(row as usize));
+            changes
+                .push(Change::Put(manifest::marks_key(generation.id, name, block), marks::encode(&deleted)));
+            marked = Some((name, block, deleted));
+        }
+        let record =
+            Record::with_rows(changes, insert.as_ref().map(|(destination, rows)| (*destination, rows)));
         let mut ledger = shared.ledger.lock();
-        while ledger.head_bytes >= shared.limits.head_bytes && !ledger.is_closed {
+        while insert.is_some() && ledger.head_bytes >= shared.limits.head_bytes && !ledger.is_closed {
             ledger.flush_error.clone().map_or(Ok(()), Err)?;
             shared.flush_due.notify_one();
             match deadline {
@@ -161,10 +189,17 @@ impl Store {
         }
         let lsn = shared.shard.append(record)?;
         let mut head_rows = 0;
+        if marked.is_some() {
+            ledger.to_compact.insert(generation.id, generation.clone());
+            shared.compaction_due.notify_one();
+        }
         ledger.update(generation, |state| {
-            let head = state.head.get_or_insert_default();
-            head.push(lsn, rows);
-            head_rows = head.rows();
+            marked.into_iter().for_each(|(name, block, deleted)| state.marks.set(name, block, deleted));
+            if let Some((_, rows)) = insert {
+                let head = state.head.get_or_insert_default();
+                head.push(lsn, rows);
+                head_rows = head.rows();
+            }
         });
         if head_rows >= shared.limits.flush_rows || ledger.head_bytes >= shared.limits.head_bytes / 2 {
             shared.flush_due.notify_one();
@@ -191,16 +226,15 @@ impl Store {
     /// Deletes a generation that no catalog entry points to any more.
     pub fn drop_generation(&self, generation: &Arc<Generation>) -> Result<()> {
         let mut ledger = self.shared.ledger.lock();
-        let mut segments = Arc::default();
+        let mut old = State::default();
         ledger.update(generation, |state| {
-            segments = std::mem::replace(state, State { is_dropped: true, ..State::default() }).segments;
+            old = std::mem::replace(state, State { is_dropped: true, ..State::default() })
         });
         self.shared.head_shrank.notify_all();
-        let names = segments.iter().filter_map(|segment| segment.home()).map(|home| home.name);
-        let keys = names.map(|name| manifest::segment_key(generation.id, name));
-        let keys = keys.chain([manifest::flushed_key(generation.id)]);
-        self.shared.shard.append(Record::new(keys.map(Change::Delete).collect()))?;
-        ledger.retired.extend(segments.iter().cloned());
+        let mut changes = old.unlisting(generation.id, &old.segments);
+        changes.push(Change::Delete(manifest::flushed_key(generation.id)));
+        self.shared.shard.append(Record::new(changes))?;
+        ledger.retired.extend(old.segments.iter().cloned());
         Ok(())
     }
 
@@ -291,9 +325,20 @@ impl Shared {
             Ok(())
         })?;
 
+        self.shard.latest().scan(manifest::MARKS_PREFIX, |key, value| {
+            match (live.get(&manifest::name_in_key(key, 0)?), manifest::name_in_key(key, 1)?) {
+                (Some(generation), name) if listed.contains(&name) => {
+                    let (block, deleted) = manifest::parse_marks(key, value)?;
+                    generation.state.lock().marks.set(name, block, deleted);
+                }
+                _ => garbage.push(Change::Delete(key.to_vec())),
+            }
+            Ok(())
+        })?;
+
         let mut ledger = self.ledger.lock();
         for (id, segments) in segments {
-            if segments.len() > 1 {
+            if segments.len() > 1 || live[&id].state.lock().marks.rows() > 0 {
                 ledger.to_compact.insert(id, live[&id].clone());
             }
             live[&id].state.lock().set_segments(segments);

@@ -86,7 +86,7 @@ impl Database {
                 index.map_or(Ok(Document::new()), |index| super::indexing::modify_index(entry, &index))?;
             Snapshots::check_view(self, name, &entry.definition)
         };
-        self.alter(|| self.existing(name), change)?;
+        self.settle_old_cutoffs(&*self.alter(|| self.existing(name), change)?)?;
         self.sync().map(|()| reply)
     }
 

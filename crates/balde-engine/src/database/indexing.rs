@@ -163,6 +163,7 @@ impl Database {
             }
         }
         turn.remove(&ids)?;
+        self.settle_old_cutoffs(&*turn.collection()?)?;
         self.sync().map(|()| entry.ready_indexes().count())
     }
 
@@ -188,11 +189,6 @@ pub fn modify_index(entry: &mut Entry, change: &Document) -> Result<Document> {
         invalid,
         "the index of collMod needs 'hidden' or 'expireAfterSeconds'"
     );
-    ensure!(
-        expiry.is_missing() || entry.definition.is_table(),
-        Code::NOT_SUPPORTED,
-        "balde does not support TTL indexes on a time series"
-    );
 
     let id = index_spec::named_by(entry, &which).next().map(|index| index.id);
     let index = entry.indexes.iter_mut().find(|index| Some(index.id) == id);
@@ -204,6 +200,7 @@ pub fn modify_index(entry: &mut Entry, change: &Document) -> Result<Document> {
         let seconds = index_spec::parse_expiry(
             &expiry,
             &index.get("key").as_document().cloned().unwrap_or_default(),
+            &entry.definition,
             invalid,
         )?;
         let long = |seconds: &Value| seconds.as_exact_i64();

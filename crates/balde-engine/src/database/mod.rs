@@ -1,12 +1,13 @@
 //! The database: opening a folder, and finding its collections.
 
 mod collections;
+mod expiry;
 mod indexing;
 mod statistics;
-mod upkeep;
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::atomic::AtomicI64;
 use std::sync::{Arc, OnceLock};
 
 use balde_query::{Code, Context, MemoryPool, Parser, Result, error};
@@ -21,7 +22,7 @@ use uuid::Uuid;
 
 pub use self::indexing::IndexCounts;
 pub use self::statistics::Statistics;
-use crate::catalog::{Catalog, Entry, KvCatalog, Swap};
+use crate::catalog::{Catalog, Entry, IndexState, KvCatalog, Swap};
 use crate::definition::Kind;
 use crate::measurements::Measurements;
 use crate::ordinary::{Keyspace, Schema, Table};
@@ -126,6 +127,8 @@ pub struct Database {
     indexing: (Mutex<HashSet<Uuid>>, Condvar),
     query_memory: Arc<MemoryPool>,
     clock: Arc<dyn Clock>,
+    /// The latest time that expiry has gone by.
+    latest_ms: AtomicI64,
     /// Last, so that the lock outlives everything that writes to the folder.
     _folder: Folder,
 }
@@ -160,6 +163,7 @@ impl Database {
             indexing: Default::default(),
             query_memory: MemoryPool::new(query_bytes, folder.path().into()),
             clock,
+            latest_ms: i64::MIN.into(),
             _folder: folder,
         };
         let mut generations = generations.into_iter();
@@ -169,6 +173,16 @@ impl Database {
         }
         database.undo_unfinished_work()?;
         Ok(Arc::new(database))
+    }
+
+    fn undo_unfinished_work(&self) -> Result<()> {
+        for temporary in self.collections_where(|collection| collection.name.is_temporary()) {
+            self.drop_collection(&temporary.name)?;
+        }
+        let unfinished = self.collections_where(|each| {
+            each.entry.indexes.iter().any(|index| index.state != IndexState::Ready)
+        });
+        unfinished.iter().try_for_each(|collection| self.remove_unfinished_indexes(collection))
     }
 
     /// Refuses further writes and flushes everything. Without it nothing is lost, but the next
@@ -290,6 +304,7 @@ impl Database {
             let old = find()?;
             let mut entry = old.entry.clone();
             change(&mut entry)?;
+            self.carry_over_cutoffs(&old.entry, &mut entry);
             let new = old.changed(&old.name, entry);
             self.check(&new)?;
             if self.replace(&[(&old.name, Some(&old), Some(new.clone()))])? {

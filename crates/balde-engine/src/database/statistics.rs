@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use balde_query::{Context, Find, Parser, Result};
+use balde_query::{Context, Filter, Find, Parser, Result};
 use balde_value::Str;
 
 use super::{Collection, Database, Storage};
 use crate::ordinary::TableSource;
-use crate::scan::SeriesSource;
 
 #[derive(Default)]
 pub struct Statistics {
@@ -69,7 +68,7 @@ impl Database {
             return TableSource::open(self, &collection.name)?
                 .map_or(Ok((0, Vec::new())), |table| table.validate(context));
         };
-        let source = SeriesSource { snapshot: series.generation.snapshot(), fields: series.fields.clone() };
+        let source = series.source(Filter::ALWAYS);
         let (mut stream, mut rows) =
             (Parser::new(context.clone()).find(&Find::default())?.open(&source, context)?, 0);
         while let Some(batch) = stream.next()? {

@@ -6,18 +6,16 @@
 
 use std::sync::Arc;
 
-use balde_query::{
-    Batches, Code, Collator, Context, Filter, Parser, Pipeline, Result, SortKeys, Update, ensure, error,
-};
+use balde_query::{Code, Filter, Result, SortKeys, error};
 use balde_value::bson::RawValue;
 use balde_value::vector::documents_with;
-use balde_value::{Document, Fields, Vector};
+use balde_value::{Document, Fields};
 
 use super::access::Reading;
 use super::hint::Choice;
 use super::walk::{Step, Walk};
 use super::{Edit, TableSource};
-use crate::write::{Action, Batch, Effect, Image, Modify};
+use crate::write::{Batch, Effect, Image, Parsed};
 use crate::{Collection, Database};
 
 /// How a statement finds its documents.
@@ -68,118 +66,35 @@ impl Search {
     }
 }
 
-/// A statement that has been parsed.
-struct Parsed<'a> {
-    statement: &'a Modify,
+/// A statement on a table.
+struct OnTable<'a> {
+    parsed: &'a Parsed<'a>,
     search: Search,
-    /// Absent for a delete.
-    update: Option<Update>,
-    upserts: bool,
-    projection: Option<Pipeline>,
 }
 
-impl<'a> Parsed<'a> {
-    fn new(
-        database: &Database,
-        collection: Option<&Collection>,
-        statement: &'a Modify,
-        batch: &Batch,
-    ) -> Result<Parsed<'a>> {
-        let schema = collection.map(|collection| database.schema(collection)).transpose()?;
-        let mut parser = Parser::new(batch.write.context.clone());
-        parser.collator = match &statement.collation {
-            Some(collation) if !collation.is_empty() => Collator::parse(collation)?,
-            _ => schema.map(|schema| schema.collator.clone()).unwrap_or_default(),
-        };
-        parser.bind_constants(&batch.write.variables)?;
-        let mut search = Search::new(parser.filter(&statement.filter)?);
-        let (mut hint, mut sort) = (statement.hint.clone(), statement.sort.clone());
-        hint.take_natural_order(&mut sort)?;
-        if !sort.is_empty() {
-            ensure!(
-                !statement.many,
-                Code::FAILED_TO_PARSE,
-                "a statement on many documents cannot have a sort"
-            );
-            search.sort = Some(SortKeys::parse(&sort, &parser.collator)?);
-        }
-        if let Some((collection, schema)) = collection.zip(schema) {
-            search.choice = hint.choose(schema, &collection.entry)?;
-        }
-        let fields = statement.returns.as_ref().map(|(_, fields)| fields).filter(|fields| !fields.is_empty());
-        let projection = fields.map(|fields| parser.projection_for(fields, &search.filter)).transpose()?;
-        let Action::Update { specification, array_filters, constants, upsert } = &statement.action else {
-            return Ok(Parsed { statement, search, update: None, upserts: false, projection });
-        };
-        ensure!(
-            constants.is_empty() || specification.as_array().is_some(),
-            51198,
-            "only a pipeline can have constants"
-        );
-        constants.iter().for_each(|(name, value)| parser.bind_constant(name, value.clone()));
-        let update = parser.update(specification, array_filters, &statement.filter, &search.filter)?;
-        ensure!(
-            !statement.many || !update.is_replacement(),
-            Code::FAILED_TO_PARSE,
-            "a replacement cannot be made to many documents"
-        );
-        Ok(Parsed { statement, search, update: Some(update), upserts: *upsert, projection })
-    }
-
-    fn returns(&self, image: Image) -> bool {
-        self.statement.returns.as_ref().is_some_and(|(wanted, _)| *wanted == image)
-    }
-
-    fn project(&self, document: Option<Document>, context: &Arc<Context>) -> Result<Option<Document>> {
-        let (Some(projection), Some(document)) = (&self.projection, &document) else { return Ok(document) };
-        let source = Batches(vec![Vector::from_values(vec![document.clone().into()])]);
-        Ok(projection
-            .clone()
-            .open(&source, context)?
-            .next()?
-            .and_then(|row| row.get(0).as_document().cloned()))
-    }
-
+impl OnTable<'_> {
     fn change(&self, edit: &mut Edit, record: u64, old: &[u8], effect: &mut Effect) -> Result<()> {
-        let returns = |image| self.returns(image);
-        let before = (self.update.is_some() || returns(Image::Before))
-            .then(|| Document::from_bytes(old))
-            .transpose()?;
-        let after = self
-            .update
-            .as_ref()
-            .zip(before.as_ref())
-            .map(|(update, before)| update.apply(before))
-            .transpose()?;
-        let new = after.as_ref().map(Document::to_bytes);
-        // Before the change, which must not be made if its document cannot be returned.
-        effect.document = self.project(
-            if returns(Image::After) { after } else { before.filter(|_| returns(Image::Before)) },
-            edit.context,
-        )?;
+        let new = self.parsed.rewrite(old, effect, edit.context)?;
         if new.as_deref() != Some(old) {
             edit.set(record, Some(old), new)?;
             effect.modified += 1;
         }
-        effect.matched += 1;
-
         Ok(())
     }
 
     /// Changes the first document, or upserts if there is none.
     fn change_one(&self, edit: &mut Edit, effect: &mut Effect) -> Result<()> {
-        match (self.search.first(edit)?, &self.update) {
-            (Some((record, old)), _) => self.change(edit, record, &old, effect),
-            (None, Some(update)) if self.upserts => {
-                let stored = edit.insert(&update.inserted()?.to_bytes())?;
-                effect.upserted = RawValue::document(stored).field("_id")?.to_value()?;
-                let document =
-                    self.returns(Image::After).then(|| Document::from_bytes(stored)).transpose()?;
-                effect.document = self.project(document, edit.context)?;
-                Ok(())
-            }
-            _ => Ok(()),
+        if let Some((record, old)) = self.search.first(edit)? {
+            return self.change(edit, record, &old, effect);
         }
+        if let Some(document) = self.parsed.upserted()? {
+            let stored = edit.insert(&document.to_bytes())?;
+            effect.upserted = RawValue::document(stored).field("_id")?.to_value()?;
+            let document =
+                self.parsed.returns(Image::After).then(|| Document::from_bytes(stored)).transpose()?;
+            effect.document = self.parsed.project(document, edit.context)?;
+        }
+        Ok(())
     }
 
     fn change_many(
@@ -238,28 +153,26 @@ impl<'a> Parsed<'a> {
     }
 }
 
-/// Runs one statement on `collection`, which is a table or does not exist, and records its effect.
-/// It records none if the collection has changed and has to be looked up again.
+/// Runs one statement on a table, and records its effect. It records none if the collection has
+/// changed and has to be looked up again.
 pub fn modify(
     database: &Database,
-    collection: Option<&Arc<Collection>>,
-    statement: &Modify,
+    collection: &Arc<Collection>,
+    parsed: &Parsed,
     batch: &mut Batch,
 ) -> Result<()> {
-    let parsed = Parsed::new(database, collection.map(|collection| &**collection), statement, batch)?;
-    let (Some(collection), mut effect) = (collection, Effect::default()) else {
-        batch.finish(Effect::default());
-        return Ok(());
-    };
-    if statement.many {
-        parsed.change_many(database, collection, batch, &mut effect)?;
-        if effect.matched > 0 || !parsed.upserts {
+    let choice = parsed.hint.choose(database.schema(collection)?, &collection.entry)?;
+    let search = Search { sort: parsed.sort.clone(), choice, ..Search::new(parsed.filter.clone()) };
+    let (statement, mut effect) = (OnTable { parsed, search }, Effect::default());
+    if parsed.statement.many {
+        statement.change_many(database, collection, batch, &mut effect)?;
+        if effect.matched > 0 || !parsed.statement.upserts() {
             batch.finish(effect);
             return Ok(());
         }
     }
     let Some(mut edit) = batch.edit(database, collection)? else { return Ok(()) };
-    parsed.change_one(&mut edit, &mut effect)?;
+    statement.change_one(&mut edit, &mut effect)?;
     batch.finish(effect);
     let lsn = edit.commit(batch.retry_record());
     batch.commit_ended(lsn)

@@ -83,7 +83,7 @@ pub fn leading(rows: Range<u32>, direction: Direction, count: usize) -> Range<u3
 }
 
 /// Leaves each candidate with at most `count` rows of a series, the first in `direction`. If one
-/// is enough, a series is left in only the segment that has its very first.
+/// is enough, a series is left in only the segment that has its very first. A segment with deleted rows is left whole.
 pub fn keep(candidates: &mut [Candidate], plan: &Plan, direction: Direction, count: usize) -> Result<()> {
     // A time as a place in the direction's order.
     let place = |ms: i64| if direction == Direction::Ascending { ms } else { !ms };
@@ -96,7 +96,8 @@ pub fn keep(candidates: &mut [Candidate], plan: &Plan, direction: Direction, cou
     let series: usize = candidates.iter().map(|candidate| candidate.segment.info().series).max().unwrap_or(0);
     let max_firsts = plan.context.share_bytes() / BYTES_PER_SERIES;
     let compares_segments = count == 1 && candidates.len() > 1 && series <= max_firsts;
-    let mut order: Vec<usize> = (0..candidates.len()).collect();
+    let mut order: Vec<usize> =
+        (0..candidates.len()).filter(|&index| candidates[index].marks.is_none()).collect();
     order.sort_by_key(|&index| first_place(&candidates[index]));
 
     let mut kept: Vec<Vec<Span>> = vec![Vec::new(); candidates.len()];
@@ -129,7 +130,9 @@ pub fn keep(candidates: &mut [Candidate], plan: &Plan, direction: Direction, cou
             kept[index].push(Span { series, rows });
         }
     }
-    for (candidate, mut spans) in candidates.iter_mut().zip(kept) {
+    for (candidate, mut spans) in
+        candidates.iter_mut().zip(kept).filter(|(candidate, _)| candidate.marks.is_none())
+    {
         spans.retain(|span| !span.rows.is_empty());
         candidate.matched = Some(Arc::new(candidate.matched(plan)?.with_spans(spans)));
     }

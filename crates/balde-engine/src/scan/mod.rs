@@ -8,6 +8,7 @@ mod by_series;
 mod ends;
 mod piece;
 mod postings;
+mod search;
 mod series;
 mod slices;
 
@@ -15,10 +16,11 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use balde_query::{Context, Direction, Filter, Piece, Result, Scan, ScanRequest, SeriesFields, Source};
-use balde_store::{Segment, Snapshot, TimeRange};
+use balde_store::{Marks, Segment, Snapshot, TimeRange};
 use balde_value::{Document, Fields, Path, Value, doc};
 
 use self::by_series::SeriesSlices;
+pub use self::search::{Found, Place};
 use self::series::Matched;
 use self::slices::Slices;
 use crate::Stored;
@@ -27,6 +29,8 @@ use crate::Stored;
 pub struct SeriesSource {
     pub snapshot: Snapshot,
     pub fields: SeriesFields,
+    /// The rows that have not expired.
+    pub visible: Filter,
 }
 
 /// What all pieces of one scan share.
@@ -42,9 +46,11 @@ struct Plan {
 }
 
 impl Plan {
-    fn new(request: ScanRequest, names: &SeriesFields, context: &Arc<Context>) -> Plan {
+    fn new(request: ScanRequest, source: &SeriesSource, context: &Arc<Context>) -> Plan {
+        let names = &source.fields;
         let (mut on_series, mut on_rows, mut times) = (Vec::new(), Vec::new(), TimeRange::ALL);
-        for conjunct in request.filter.into_conjuncts() {
+        for conjunct in [request.filter, source.visible.clone()].into_iter().flat_map(Filter::into_conjuncts)
+        {
             if let Some(meta) = &names.meta {
                 on_series.push(conjunct.implied_for(meta));
                 if conjunct.depends_only_on(meta) {
@@ -72,6 +78,7 @@ impl Plan {
 /// A segment, whose series are matched only if the scan gets that far.
 struct Candidate {
     segment: Arc<Segment>,
+    marks: Option<Arc<Marks>>,
     matched: Option<Arc<Matched>>,
 }
 
@@ -83,7 +90,7 @@ impl Candidate {
     fn matched(&mut self, plan: &Plan) -> Result<&Arc<Matched>> {
         if self.matched.is_none() {
             plan.context.check()?;
-            self.matched = Some(Arc::new(Matched::find(self.segment.clone(), plan)?));
+            self.matched = Some(Arc::new(Matched::find(self.segment.clone(), self.marks.clone(), plan)?));
         }
         Ok(self.matched.as_ref().expect("just set"))
     }
@@ -107,10 +114,13 @@ impl Source for SeriesSource {
 
     fn scan(&self, mut request: ScanRequest, context: &Arc<Context>) -> Result<Box<dyn Scan>> {
         let (time_order, series_order) = (request.time_order, request.series_order.take());
-        let plan = Arc::new(Plan::new(request, &self.fields, context));
+        let plan = Arc::new(Plan::new(request, self, context));
         let segments = self.snapshot.segments(plan.times).stored()?;
         let mut scan = SeriesScan {
-            candidates: segments.into_iter().map(|segment| Candidate { segment, matched: None }).collect(),
+            candidates: segments
+                .into_iter()
+                .map(|segment| Candidate { marks: self.snapshot.marks(&segment), segment, matched: None })
+                .collect(),
             slices: time_order.map(|(direction, rows)| Slices::new(direction, rows, plan.times)),
             series_slices: None,
             times: plan.times,
@@ -136,7 +146,7 @@ impl Source for SeriesSource {
         let name = |direction| if direction == Direction::Ascending { "oldestFirst" } else { "newestFirst" };
         let by_series = request.series_order.as_ref().map(|_| "bySeries");
         let order = request.time_order.map(|(direction, _)| name(direction)).or(by_series);
-        let plan = Plan::new(request, &self.fields, context);
+        let plan = Plan::new(request, self, context);
         let filtered = |filter: &Filter| (!filter.is_always()).then(|| filter.fields().describe());
         let bound = |ms: i64, unbounded: i64| (ms != unbounded).then_some(Value::Date(ms));
         Ok(doc! {
@@ -173,7 +183,9 @@ impl Scan for SeriesScan {
         {
             self.next_candidate += 1;
             if candidate.segment.info().times.overlaps(self.times) {
-                piece::cut(candidate.matched(&self.plan)?, self.times, &self.plan, &mut self.pieces);
+                piece::cut(candidate.matched(&self.plan)?, self.times, &self.plan, |piece| {
+                    self.pieces.push_back(Box::new(piece))
+                });
             }
         }
         Ok(self.pieces.pop_front())

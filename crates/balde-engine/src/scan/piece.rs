@@ -1,13 +1,12 @@
 //! A piece of a scan: the wanted rows of one block, read into a batch of documents.
 
-use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use balde_query::filter::Verdict;
 use balde_query::{Outline, Piece, Result};
-use balde_store::{SERIES_PER_BLOCK, Table, TimeRange};
+use balde_store::{Removal, SERIES_PER_BLOCK, Table, TimeRange};
 use balde_value::vector::{Bitmap, Buffer, Docs, Ints, Runs, Selection, Sum, Summary, TypeSummary};
 use balde_value::{Fields, Str, Type, Value, Vector};
 
@@ -17,7 +16,7 @@ use super::series::Matched;
 use crate::Stored;
 
 /// Its spans all have their meta values in one block too.
-struct BlockPiece {
+pub struct BlockPiece {
     plan: Arc<Plan>,
     matched: Arc<Matched>,
     block: usize,
@@ -28,12 +27,7 @@ struct BlockPiece {
 }
 
 /// Adds the pieces of a segment that may have rows within `times`.
-pub fn cut(
-    matched: &Arc<Matched>,
-    times: TimeRange,
-    plan: &Arc<Plan>,
-    pieces: &mut VecDeque<Box<dyn Piece>>,
-) {
+pub fn cut(matched: &Arc<Matched>, times: TimeRange, plan: &Arc<Plan>, mut add: impl FnMut(BlockPiece)) {
     let layout = &matched.layout;
     let (mut row, mut first) = (0, 0);
     while first < matched.len() {
@@ -51,14 +45,7 @@ pub fn cut(
                 (rows.end as usize).min(end_row) - (rows.start as usize).max(row)
             };
             let rows = if matched.has_every_row() { end_row - row } else { spans.clone().map(inside).sum() };
-            pieces.push_back(Box::new(BlockPiece {
-                plan: plan.clone(),
-                matched: matched.clone(),
-                block,
-                spans,
-                times,
-                rows,
-            }));
+            add(BlockPiece { plan: plan.clone(), matched: matched.clone(), block, spans, times, rows });
         } else {
             plan.context.counts.blocks_skipped.fetch_add(1, Relaxed);
         }
@@ -68,7 +55,7 @@ pub fn cut(
 
 /// Rows of a block, and their series.
 #[derive(Default)]
-struct Chosen {
+pub struct Chosen {
     ranges: Vec<Range<u32>>,
     /// In place of `ranges`, once a filter has scattered the rows.
     indices: Option<Vec<u32>>,
@@ -78,7 +65,7 @@ struct Chosen {
 }
 
 impl Chosen {
-    fn len(&self) -> usize {
+    pub fn len(&self) -> usize {
         self.series_ends.last().map_or(0, |&end| end as usize)
     }
 
@@ -92,8 +79,14 @@ impl Chosen {
 
     #[inline]
     fn push(&mut self, series: u32, rows: Range<u32>) {
-        self.series_ends.push((self.len() + rows.len()) as u32);
-        self.series.push(series);
+        let end = (self.len() + rows.len()) as u32;
+        match self.series_ends.last_mut() {
+            Some(last) if self.series.last() == Some(&series) => *last = end,
+            _ => {
+                self.series_ends.push(end);
+                self.series.push(series);
+            }
+        }
         match self.ranges.last_mut() {
             Some(last) if last.end == rows.start => last.end = rows.end,
             _ => self.ranges.push(rows),
@@ -137,8 +130,8 @@ impl BlockPiece {
         self.plan.row_filter.verdict(&|path| self.summary(path))
     }
 
-    /// The rows of the spans that are within the times.
-    fn choose(&self) -> Result<Chosen> {
+    /// The rows of the spans that are within the times, and not `deleted`.
+    fn choose(&self, deleted: Option<&Bitmap>) -> Result<Chosen> {
         let block = self.matched.layout.rows_of_block(self.block);
         let is_cut = !self.times.covers(self.block_times());
         let times = is_cut.then(|| self.matched.segment.times(self.block)).transpose().stored()?;
@@ -156,11 +149,53 @@ impl BlockPiece {
                     rows.end = times.first_above(rows.clone(), self.times.max);
                 }
             }
-            if !rows.is_empty() {
-                chosen.push(span.series % SERIES_PER_BLOCK as u32, rows.start as u32..rows.end as u32);
+            let series = span.series % SERIES_PER_BLOCK as u32;
+            match deleted {
+                Some(deleted) => rows
+                    .filter(|&row| !deleted.get(row))
+                    .for_each(|row| chosen.push(series, row as u32..row as u32 + 1)),
+                None if rows.is_empty() => {}
+                None => chosen.push(series, rows.start as u32..rows.end as u32),
             }
         }
         Ok(chosen)
+    }
+
+    fn deleted(&self) -> Option<&Bitmap> {
+        self.matched.marks.as_ref()?.in_block(self.block)
+    }
+
+    /// The rows that pass the whole filter and are not deleted.
+    pub fn passing(&self) -> Result<Chosen> {
+        let plan = &*self.plan;
+        let verdict = self.verdict()?;
+        if verdict == Verdict::Never {
+            plan.context.counts.blocks_skipped.fetch_add(1, Relaxed);
+            return Ok(Chosen::default());
+        }
+        let mut chosen = self.choose(self.deleted())?;
+        plan.context.counts.rows_decoded.fetch_add(chosen.len(), Relaxed);
+        if chosen.len() > 0 && !plan.row_filter.is_always() {
+            let passing = match verdict {
+                Verdict::Always => Bitmap::filled(chosen.len(), true),
+                _ => plan
+                    .row_filter
+                    .select(&self.documents(&chosen, &plan.row_filter_fields)?, &plan.context)?,
+            };
+            if plan.per_series.is_some() || !passing.all() {
+                let trim = |rows: Range<u32>| {
+                    plan.per_series.map_or(rows.clone(), |(end, count)| leading(rows, end, count))
+                };
+                chosen = chosen.filter(&passing, trim);
+            }
+        }
+        Ok(chosen)
+    }
+
+    pub fn removal(&self, chosen: &Chosen) -> Removal {
+        let rows =
+            chosen.indices.clone().unwrap_or_else(|| chosen.ranges.iter().cloned().flatten().collect());
+        Removal { segment: self.matched.segment.clone(), block: self.block, rows }
     }
 
     /// The meta values of some of the piece's series, which must ascend.
@@ -170,7 +205,7 @@ impl BlockPiece {
     }
 
     /// The chosen rows as documents, with their times and meta values in place.
-    fn documents(&self, chosen: &Chosen, needed: &Fields) -> Result<Vector> {
+    pub fn documents(&self, chosen: &Chosen, needed: &Fields) -> Result<Vector> {
         let (segment, names, selection) = (&self.matched.segment, &self.plan.names, chosen.selection());
         let mut filled: Vec<(&Str, Vector)> = Vec::new();
         if needed.get(&names.time).is_some() {
@@ -217,36 +252,19 @@ impl Piece for BlockPiece {
     }
 
     fn read(&self) -> Result<Vector> {
-        let plan = &*self.plan;
-        let verdict = self.verdict()?;
-        if verdict == Verdict::Never {
-            plan.context.counts.blocks_skipped.fetch_add(1, Relaxed);
-            return Ok(Vector::missing(0));
-        }
-        let mut chosen = self.choose()?;
-        plan.context.counts.rows_decoded.fetch_add(chosen.len(), Relaxed);
-        if chosen.len() > 0 && !plan.row_filter.is_always() {
-            let passing = match verdict {
-                Verdict::Always => Bitmap::filled(chosen.len(), true),
-                _ => plan
-                    .row_filter
-                    .select(&self.documents(&chosen, &plan.row_filter_fields)?, &plan.context)?,
-            };
-            if plan.per_series.is_some() || !passing.all() {
-                let trim = |rows: Range<u32>| {
-                    plan.per_series.map_or(rows.clone(), |(end, count)| leading(rows, end, count))
-                };
-                chosen = chosen.filter(&passing, trim);
-            }
-        }
-        if chosen.len() == 0 { Ok(Vector::missing(0)) } else { self.documents(&chosen, &plan.fields) }
+        let chosen = self.passing()?;
+        if chosen.len() == 0 { Ok(Vector::missing(0)) } else { self.documents(&chosen, &self.plan.fields) }
     }
 
     fn outline(&self, one_series: bool) -> Result<Option<Outline>> {
         let (plan, times) = (&*self.plan, self.block_times());
         let is_whole =
             self.rows == self.matched.layout.rows_of_block(self.block).len() && self.times.covers(times);
-        if !is_whole || one_series && self.spans.len() > 1 || self.verdict()? != Verdict::Always {
+        if !is_whole
+            || self.deleted().is_some()
+            || one_series && self.spans.len() > 1
+            || self.verdict()? != Verdict::Always
+        {
             return Ok(None);
         }
         let mut fields =

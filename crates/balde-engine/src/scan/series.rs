@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use balde_query::Result;
-use balde_store::{Layout, SERIES_PER_BLOCK, Segment, Table};
+use balde_store::{Layout, Marks, SERIES_PER_BLOCK, Segment, Table};
 use balde_value::vector::{Docs, Selection};
 use balde_value::{Fields, Str, Vector};
 
@@ -23,6 +23,8 @@ pub struct Span {
 pub struct Matched {
     pub segment: Arc<Segment>,
     pub layout: Arc<Layout>,
+    /// Rows that the spans include, but that are deleted.
+    pub marks: Option<Arc<Marks>>,
     /// In the order of their rows. Absent if they would be every series, whole.
     spans: Option<Vec<Span>>,
     pub rows: usize,
@@ -46,9 +48,9 @@ pub fn meta_blocks<'a>(
 }
 
 impl Matched {
-    pub fn find(segment: Arc<Segment>, plan: &Plan) -> Result<Matched> {
+    pub fn find(segment: Arc<Segment>, marks: Option<Arc<Marks>>, plan: &Plan) -> Result<Matched> {
         let layout = segment.layout().stored()?;
-        let all = Matched { rows: layout.rows(), segment, layout, spans: None };
+        let all = Matched { rows: layout.rows(), segment, layout, marks, spans: None };
         let matched = match &plan.names.meta {
             Some(meta) if !plan.series_filter.is_always() => {
                 let spans = passing_series(&all.segment, meta, plan)?
@@ -64,7 +66,13 @@ impl Matched {
 
     pub fn with_spans(&self, spans: Vec<Span>) -> Matched {
         let rows = spans.iter().map(|span| span.rows.len()).sum();
-        Matched { segment: self.segment.clone(), layout: self.layout.clone(), spans: Some(spans), rows }
+        Matched {
+            segment: self.segment.clone(),
+            layout: self.layout.clone(),
+            marks: self.marks.clone(),
+            spans: Some(spans),
+            rows,
+        }
     }
 
     /// The number of spans.

@@ -3,11 +3,12 @@
 mod merge;
 mod out;
 mod retry;
+mod statement;
 
 use std::sync::Arc;
 use std::time::Instant;
 
-use balde_query::{Code, Context, Error, Result, ensure, error, fail};
+use balde_query::{Code, Collator, Context, Error, Result, ensure, error};
 use balde_store::{Change, Lsn};
 use balde_value::bson::{MAX_DOCUMENT_BYTES, MAX_MESSAGE_DEPTH, MAX_STORED_DEPTH, RawValue};
 use balde_value::{Document, Malformed, Value};
@@ -15,6 +16,7 @@ use balde_value::{Document, Malformed, Value};
 pub use self::out::Output;
 use self::retry::Claim;
 pub use self::retry::{Attempt, Retries};
+pub use self::statement::Parsed;
 use crate::database::Storage;
 use crate::ordinary::{self, Edit, Hint};
 use crate::{Collection, Database, Namespace, Stored};
@@ -103,6 +105,10 @@ pub enum Image {
 }
 
 impl Modify {
+    pub fn upserts(&self) -> bool {
+        matches!(self.action, Action::Update { upsert: true, .. })
+    }
+
     pub fn new(filter: Document, action: Action) -> Modify {
         Modify {
             filter,
@@ -324,17 +330,20 @@ impl Database {
             "a statement on many documents cannot be retryable"
         );
         let mut collection = self.collection(name);
-        if collection.is_none() && matches!(statement.action, Action::Update { upsert: true, .. }) {
+        if collection.is_none() && statement.upserts() {
             collection = Some(self.existing_or_new(name)?);
-        }
-        if let Some(collection) = &collection {
-            collection.check_not_view()?;
-            if let Storage::Series(_) = collection.storage {
-                fail!(Code::NOT_SUPPORTED, "balde does not support updates and deletes on a time series");
-            }
         }
         // Whatever it finds or does not find may not be durable yet.
         batch.committed(self.store.shard().last_lsn());
-        ordinary::modify(self, collection.as_ref(), statement, batch)
+        let Some(collection) = &collection else {
+            return Parsed::new(statement, Collator::default(), batch.write)
+                .map(|_| batch.finish(Effect::default()));
+        };
+        collection.check_not_view()?;
+        let parsed = Parsed::new(statement, self.schema(collection)?.collator.clone(), batch.write)?;
+        match &collection.storage {
+            Storage::Series(series) => series.modify(self, collection, &parsed, batch),
+            _ => ordinary::modify(self, collection, &parsed, batch),
+        }
     }
 }

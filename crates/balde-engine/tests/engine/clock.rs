@@ -71,3 +71,38 @@ fn a_validator_sees_the_time_of_each_write() {
     clock.0.store(50, Relaxed);
     insert().unwrap();
 }
+
+#[test]
+fn measurements_vanish_as_they_expire_and_never_come_back() {
+    let clock = Arc::new(SetClock(0.into()));
+    let options = doc! {"timeseries": doc! {"timeField": "t", "metaField": "m"}, "expireAfterSeconds": 100};
+    let mut harness =
+        Harness::with_options(Config { clock: clock.clone(), ..Config::for_memory(128 << 20) }, &options);
+    let brief = doc! {"key": doc! {"t": 1}, "name": "brief", "expireAfterSeconds": 50, "partialFilterExpression": doc! {"m": "brief"}};
+    harness.create_index(&brief).unwrap();
+    let reading = |second: i64, kind: &str| doc! {"t": Value::Date(second * 1000), "m": kind};
+    harness.insert(
+        &(0..100).flat_map(|second| [reading(second, "brief"), reading(second, "plain")]).collect::<Vec<_>>(),
+    );
+    let left_at = |harness: &Harness, second: i64| {
+        clock.0.store(second * 1000, Relaxed);
+        ["brief", "plain"]
+            .map(|kind| harness.run(&[doc! {"$match": doc! {"m": kind}}.into()]).unwrap().0.len())
+    };
+    assert_eq!(left_at(&harness, 49), [100, 100]);
+    assert_eq!(left_at(&harness, 59), [90, 100]);
+    assert_eq!(left_at(&harness, 109), [40, 90]);
+    assert_eq!(left_at(&harness, 10), [40, 90], "the clock went back");
+
+    harness.database().expire().unwrap();
+    let stored = harness.database().statistics(&harness.database().existing(&harness.name).unwrap()).unwrap();
+    assert_eq!(stored.documents, 130);
+
+    assert_eq!(left_at(&harness, 119), [30, 80]);
+    harness.database().modify(&harness.name, &doc! {"expireAfterSeconds": "off"}).unwrap();
+    harness.database().drop_indexes(&harness.name, &"brief".into()).unwrap();
+    harness.restart(false);
+    assert_eq!(left_at(&harness, 5000), [30, 80]);
+    harness.insert(&[reading(0, "brief"), reading(0, "plain")]);
+    assert_eq!(left_at(&harness, 5000), [31, 81], "old times can be filled in again");
+}

@@ -1,5 +1,6 @@
 //! The engine against simple models, through its public interface.
 
+mod changes;
 mod clock;
 mod collation_keys;
 mod damage;

@@ -1,8 +1,10 @@
-//! Inserting measurements: from BSON, through columns, to one commit.
+//! Writing measurements: from BSON, through columns, to one commit.
+
+mod modify;
 
 use std::sync::Arc;
 
-use balde_query::{Code, Error, Result, SeriesFields, error};
+use balde_query::{Code, Error, Filter, Result, SeriesFields, error};
 use balde_store::{Destination, Generation, Rows, Store};
 use balde_value::bson::{MAX_DOCUMENT_BYTES, MAX_STORED_DEPTH, RawValue};
 use balde_value::vector::shred;
@@ -10,6 +12,7 @@ use balde_value::{Malformed, Type, Vector};
 use uuid::Uuid;
 
 use crate::Stored;
+use crate::scan::SeriesSource;
 use crate::write::{Batch, check_document};
 
 /// A time series collection's generation.
@@ -20,6 +23,16 @@ pub struct Measurements {
 }
 
 impl Measurements {
+    /// A snapshot of the rows that are `visible`.
+    pub(crate) fn source(&self, visible: Filter) -> SeriesSource {
+        SeriesSource { snapshot: self.generation.snapshot(), fields: self.fields.clone(), visible }
+    }
+
+    fn destination(&self, collection: Uuid) -> Destination {
+        let SeriesFields { time: time_field, meta: meta_field } = self.fields.clone();
+        Destination { collection, generation: self.generation.id(), time_field, meta_field }
+    }
+
     pub(crate) fn insert(
         &self,
         store: &Store,
@@ -30,10 +43,9 @@ impl Measurements {
         let lsn = accept(documents, &self.fields, batch).and_then(|rows| {
             let changes = batch.retry_record().into_iter().collect();
             let Some(rows) = rows else { return store.write(changes).stored() };
-            let SeriesFields { time: time_field, meta: meta_field } = self.fields.clone();
-            let destination =
-                Destination { collection, generation: self.generation.id(), time_field, meta_field };
-            store.insert(&self.generation, &destination, rows, changes, batch.write.deadline).stored()
+            store
+                .insert(&self.generation, &self.destination(collection), rows, changes, batch.write.deadline)
+                .stored()
         });
         batch.commit_ended(lsn)
     }
@@ -88,10 +100,10 @@ fn accept(documents: &[&[u8]], fields: &SeriesFields, batch: &mut Batch) -> Resu
             break;
         }
     }
-    if accepted.is_empty() {
-        return Ok(None);
-    }
-    to_rows(&accepted, fields)?
-        .map(Some)
-        .ok_or_else(|| error!(Code::INTERNAL, "documents that passed were refused"))
+    (!accepted.is_empty()).then(|| checked_rows(&accepted, fields)).transpose()
+}
+
+/// The rows of documents that have no [`refusal`].
+fn checked_rows(documents: &[&[u8]], fields: &SeriesFields) -> Result<Rows> {
+    to_rows(documents, fields)?.ok_or_else(|| error!(Code::INTERNAL, "documents that passed were refused"))
 }
