@@ -1,13 +1,12 @@
 //! The ordered key-value tree. It has no log of its own: ours redoes whatever it had not flushed.
 
-use std::collections::BTreeMap;
 use std::ops::{ControlFlow, Range};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use lsm_tree::config::PinningPolicy;
-use lsm_tree::{AbstractTree, AnyTree, Cache, Config, Guard, SeqNo, SequenceNumberCounter};
-use parking_lot::Mutex;
+use lsm_tree::{AbstractTree, AnyTree, Cache, Config, Guard, SeqNo, SequenceNumberCounter, Slice, Tree};
+use parking_lot::{Mutex, RwLock};
 
 use crate::Change;
 use crate::error::{AtFile, Error, Result};
@@ -51,9 +50,9 @@ pub struct Kv {
     dir: PathBuf,
     /// Numbers both our commits and the tree's own versions, as its snapshots require.
     seqnos: SequenceNumberCounter,
-    /// How many snapshots read at each number. Held while a commit is applied, so that a
-    /// snapshot has all of it or none.
-    snapshots: Mutex<BTreeMap<SeqNo, usize>>,
+    /// The snapshots that read through the tree's history, some of which have ended. Held while a
+    /// commit is applied, so that a snapshot has all of it or none.
+    snapshots: Mutex<Vec<Weak<Snapshot>>>,
 }
 
 fn describe<T>(dir: &Path, result: lsm_tree::Result<T>) -> Result<T> {
@@ -87,16 +86,32 @@ impl Kv {
         }
     }
 
-    pub fn snapshot(self: &Arc<Kv>) -> Snapshot {
+    pub fn snapshot(self: &Arc<Kv>) -> Arc<Snapshot> {
         let mut snapshots = self.snapshots.lock();
-        let seqno = self.seqnos.get();
-        *snapshots.entry(seqno).or_default() += 1;
-        Snapshot { kv: self.clone(), seqno }
+        if snapshots.len() == snapshots.capacity() {
+            snapshots.retain(|snapshot| snapshot.strong_count() > 0);
+        }
+        let snapshot =
+            Arc::new(Snapshot { kv: self.clone(), seqno: self.seqnos.get(), own: RwLock::default() });
+        snapshots.push(Arc::downgrade(&snapshot));
+        snapshot
     }
 
-    /// Nothing before this number can be read any more.
+    /// Returns a number before which the tree may forget everything.
+    ///
+    /// The tree keeps all of its versions since that number, each with a memtable, so one idle
+    /// cursor would hold every later write in memory. Each snapshot takes just its own version along.
     fn watermark(&self) -> SeqNo {
-        self.snapshots.lock().keys().next().copied().unwrap_or_else(|| self.seqnos.get())
+        let mut snapshots = self.snapshots.lock();
+        for snapshot in snapshots.drain(..).filter_map(|snapshot| snapshot.upgrade()) {
+            let seqno = snapshot.seqno;
+            let version = self.tree.get_version_history_lock().get_version_for_snapshot(seqno);
+            *snapshot.own.write() = Some(Box::new(move |keys| {
+                let entries = Tree::create_internal_range(version.clone(), &keys, seqno, None);
+                Box::new(entries.map(|entry| entry.map(|entry| (entry.key.user_key, entry.value))))
+            }));
+        }
+        self.seqnos.get()
     }
 
     pub fn unflushed_bytes(&self) -> usize {
@@ -125,19 +140,13 @@ impl Kv {
         Ok(describe(&self.dir, self.tree.get(key, seqno))?.map(|value| value.to_vec()))
     }
 
-    fn range_at(
-        &self,
-        seqno: SeqNo,
-        keys: Range<&[u8]>,
-        backwards: bool,
-        visit: &mut VisitEntry,
-    ) -> Result<()> {
-        if keys.is_empty() {
-            return Ok(());
-        }
-        let mut entries = self.tree.range(keys, seqno, None);
+    fn entries_at(&self, seqno: SeqNo, keys: Range<&[u8]>) -> Entries {
+        Box::new(self.tree.range(keys, seqno, None).map(Guard::into_inner))
+    }
+
+    fn visit(&self, mut entries: Entries, backwards: bool, visit: &mut VisitEntry) -> Result<()> {
         while let Some(entry) = if backwards { entries.next_back() } else { entries.next() } {
-            let (key, value) = describe(&self.dir, entry.into_inner())?;
+            let (key, value) = describe(&self.dir, entry)?;
             if visit(&key, &value).is_break() {
                 break;
             }
@@ -152,29 +161,41 @@ impl KvRead for Kv {
     }
 
     fn range(&self, keys: Range<&[u8]>, backwards: bool, visit: &mut VisitEntry) -> Result<()> {
-        self.range_at(SeqNo::MAX, keys, backwards, visit)
+        if keys.is_empty() {
+            return Ok(());
+        }
+        self.visit(self.entries_at(SeqNo::MAX, keys), backwards, visit)
     }
 }
+
+type Entries = Box<dyn DoubleEndedIterator<Item = lsm_tree::Result<(Slice, Slice)>>>;
+
+/// Reads one version of the tree, whose own type is private.
+type Version = Box<dyn Fn(Range<&[u8]>) -> Entries + Send + Sync>;
 
 pub struct Snapshot {
     kv: Arc<Kv>,
     seqno: SeqNo,
+    /// Set before the tree may forget `seqno`. Held while the tree is asked for it.
+    own: RwLock<Option<Version>>,
 }
 
 impl KvRead for Snapshot {
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
-        self.kv.get_at(self.seqno, key)
+        let own = self.own.read();
+        let Some(version) = &*own else { return self.kv.get_at(self.seqno, key) };
+        let entry = version(key..&[key, &[0]].concat()).next().transpose();
+        Ok(describe(&self.kv.dir, entry)?.map(|(_, value)| value.to_vec()))
     }
 
     fn range(&self, keys: Range<&[u8]>, backwards: bool, visit: &mut VisitEntry) -> Result<()> {
-        self.kv.range_at(self.seqno, keys, backwards, visit)
-    }
-}
-
-impl Drop for Snapshot {
-    fn drop(&mut self) {
-        let mut snapshots = self.kv.snapshots.lock();
-        let readers = snapshots.remove(&self.seqno).unwrap_or(1) - 1;
-        snapshots.extend((readers > 0).then_some((self.seqno, readers)));
+        if keys.is_empty() {
+            return Ok(());
+        }
+        let entries = match &*self.own.read() {
+            Some(version) => version(keys),
+            None => self.kv.entries_at(self.seqno, keys),
+        };
+        self.kv.visit(entries, backwards, visit)
     }
 }

@@ -134,7 +134,7 @@ impl ShardStore for LocalShardStore {
     }
 
     fn snapshot(&self) -> Arc<dyn KvRead> {
-        Arc::new(self.kv.snapshot())
+        self.kv.snapshot()
     }
 
     fn unflushed_bytes(&self) -> usize {

@@ -298,6 +298,19 @@ fn a_transaction_is_refused_at_each_of_its_commands() -> Result<()> {
 }
 
 #[test]
+fn memory_does_not_follow_the_size_of_all_documents() -> Result<()> {
+    let (server, mut client) = start(100_000)?;
+    // They hardly move the average size, and lie together.
+    let grow = doc! { "$set": support::heavy_reading(0, 400_000) };
+    write(&mut client, update(doc! { "q": { "_id": { "$gte": 99_400 } }, "u": grow, "multi": true }))?;
+    let count = doc! { "count": "c", "query": { "payload": { "$exists": true } } };
+    assert_eq!(client.run(DATABASE, count)?.get_i32("n")?, 600);
+    let peak = server.peak_resident_bytes()?;
+    assert!(peak < 260 << 20, "240 MB of documents took {peak} bytes");
+    Ok(())
+}
+
+#[test]
 fn many_errors_with_long_messages_fit_a_reply() -> Result<()> {
     let (_server, mut client) = start(1)?;
     let documents = vec![support::encode(doc! { "_id": "x".repeat(20_000) }); 1000];
