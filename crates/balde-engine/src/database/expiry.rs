@@ -55,14 +55,18 @@ fn unexpired(cutoff: &Document) -> Document {
 }
 
 impl Database {
-    /// The time, held back from ever going back.
-    fn expiry_ms(&self) -> i64 {
+    /// The time. For a time series it never goes back, because hidden rows would show again.
+    fn expiry_ms(&self, entry: &Entry) -> i64 {
         let now_ms = self.now_ms();
-        self.latest_ms.fetch_max(now_ms, Relaxed).max(now_ms)
+        if entry.definition.is_table() {
+            now_ms
+        } else {
+            self.latest_ms.fetch_max(now_ms, Relaxed).max(now_ms)
+        }
     }
 
     fn all_cutoffs(&self, entry: &Entry) -> Vec<Document> {
-        [cutoffs(entry, self.expiry_ms()), entry.old_cutoffs.clone()].concat()
+        [cutoffs(entry, self.expiry_ms(entry)), entry.old_cutoffs.clone()].concat()
     }
 
     fn compile(&self, cutoff: &Document, filter: fn(&Document) -> Document) -> Result<Filter> {
@@ -80,7 +84,7 @@ impl Database {
 
     /// Keeps hidden, under `new`, what has expired under `old`.
     pub(super) fn carry_over_cutoffs(&self, old: &Entry, new: &mut Entry) {
-        let now_ms = self.expiry_ms();
+        let now_ms = self.expiry_ms(old);
         let (before, after) = (cutoffs(old, now_ms), cutoffs(new, now_ms));
         if old.definition.time_series().is_some() {
             new.old_cutoffs.extend(before.into_iter().filter(|cutoff| !after.contains(cutoff)));
