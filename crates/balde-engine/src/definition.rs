@@ -146,9 +146,9 @@ impl Definition {
         };
         let definition = Definition { kind, collation, validation, expiry_seconds };
         ensure!(
-            definition.is_table() || definition.validation.is_none(),
+            definition.view().is_none() || definition.validation.is_none(),
             INVALID,
-            "only an ordinary collection can have a validator"
+            "a view cannot have a validator"
         );
         Ok(definition)
     }
@@ -157,7 +157,7 @@ impl Definition {
     pub fn modify(&mut self, options: &mut Options) -> Result<()> {
         let mut validation = self.validation.clone().unwrap_or_default();
         if validation.update(options)? {
-            ensure!(self.is_table(), INVALID, "only an ordinary collection can have a validator");
+            ensure!(self.view().is_none(), INVALID, "a view cannot have a validator");
             validation.level.get_or_insert_with(|| "strict".into());
             validation.action.get_or_insert_with(|| "error".into());
             self.validation = Some(validation);

@@ -16,6 +16,11 @@ pub struct Namespace {
 }
 
 impl Namespace {
+    /// The time series whose buckets this names, if it has the form for that.
+    pub(crate) fn without_buckets_prefix(&self) -> Option<Namespace> {
+        Namespace::new(&self.database, self.collection.strip_prefix("system.buckets.")?).ok()
+    }
+
     pub fn new(database: &str, collection: &str) -> Result<Namespace> {
         Namespace::check_database(database)?;
         let is_valid = !collection.is_empty() && !collection.starts_with('.') && !collection.contains('\0');

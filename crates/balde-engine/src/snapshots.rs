@@ -39,6 +39,16 @@ impl Snapshots {
             (Namespace::new(&self.name, name)?, Vec::new(), None::<Document>);
         let mut views = Vec::new();
         loop {
+            if let Some(buckets) = self.database.buckets(&name)? {
+                let (is_view, collation) = (!views.is_empty(), collation.unwrap_or_default());
+                return Ok(Resolved {
+                    source: Arc::new(buckets),
+                    is_view,
+                    view_stages: stages,
+                    collation,
+                    ..Resolved::default()
+                });
+            }
             let collection = self.database.collection(&name);
             let proposed = self
                 .proposed

@@ -92,6 +92,12 @@ impl TimeSeries {
         if buckets.is_empty() { Ok(self.clone()) } else { TimeSeries::parse(&specification) }
     }
 
+    /// What a bucket's start is a multiple of.
+    pub fn rounding_seconds(&self) -> i64 {
+        let named = GRANULARITIES.iter().find(|known| self.granularity.as_deref() == Some(known.0));
+        named.map_or(self.bucket_span_seconds, |known| known.2)
+    }
+
     pub fn to_document(&self) -> Document {
         let span = self.bucket_span_seconds as i32;
         doc! {

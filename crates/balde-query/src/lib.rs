@@ -39,7 +39,7 @@ pub use pipeline::{Explained, Find, Pipeline};
 pub use sort::{Sort, SortKeys, for_each_key};
 pub use source::{
     Batches, Collections, Direction, Outline, Piece, Resolved, Scan, ScanRequest, SeriesFields, SeriesOrder,
-    Source,
+    Source, scan_stream,
 };
 pub use update::{Update, new_timestamp};
 pub use view::View;

@@ -189,7 +189,7 @@ struct BatchScan {
 struct BatchPiece(Vector, Arc<Filter>, Arc<Context>);
 
 /// A scan of the rows of `batches` that pass `filter`.
-pub(crate) fn scan_stream(batches: Box<dyn Stream>, filter: Filter, context: &Arc<Context>) -> Box<dyn Scan> {
+pub fn scan_stream(batches: Box<dyn Stream>, filter: Filter, context: &Arc<Context>) -> Box<dyn Scan> {
     Box::new(BatchScan { batches, filter: filter.into(), context: context.clone() })
 }
 

@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
-use balde_query::{Context, Filter, Find, Parser, Result};
+use balde_query::{Collator, Context, Filter, Find, Parser, Result};
 use balde_value::Str;
 
 use super::{Collection, Database, Storage};
+use crate::Namespace;
+use crate::buckets::Buckets;
 use crate::ordinary::TableSource;
 
 #[derive(Default)]
@@ -55,6 +57,28 @@ impl Database {
             }
             Storage::View => Statistics::default(),
         })
+    }
+
+    fn buckets_of(&self, collection: &Collection) -> Result<Option<Buckets>> {
+        let definition = &collection.entry.definition;
+        let (Storage::Series(series), Some(options)) = (&collection.storage, definition.time_series()) else {
+            return Ok(None);
+        };
+        let (measurements, collator) =
+            (series.source(self.unexpired(collection)?), Collator::parse(&definition.collation)?);
+        Ok(Some(Buckets { measurements, options: options.clone(), collator }))
+    }
+
+    /// The buckets that `name` stands for, if it is `system.buckets.` and the name of a time series.
+    pub(crate) fn buckets(&self, name: &Namespace) -> Result<Option<Buckets>> {
+        name.without_buckets_prefix()
+            .and_then(|name| self.collection(&name))
+            .map_or(Ok(None), |collection| self.buckets_of(&collection))
+    }
+
+    /// Nothing unless the collection is a time series.
+    pub fn bucket_count(&self, collection: &Collection, context: &Arc<Context>) -> Result<Option<u64>> {
+        self.buckets_of(collection)?.map(|buckets| buckets.count(context)).transpose()
     }
 
     /// Reads every document and index entry. Returns how many documents there are, and what is wrong.

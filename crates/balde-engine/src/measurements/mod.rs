@@ -11,9 +11,10 @@ use balde_value::vector::shred;
 use balde_value::{Malformed, Type, Vector};
 use uuid::Uuid;
 
-use crate::Stored;
+use crate::ordinary::Schema;
 use crate::scan::SeriesSource;
 use crate::write::{Batch, check_document};
+use crate::{Collection, Database, Stored};
 
 /// A time series collection's generation.
 #[derive(Clone)]
@@ -35,20 +36,37 @@ impl Measurements {
 
     pub(crate) fn insert(
         &self,
-        store: &Store,
-        collection: Uuid,
+        database: &Database,
+        collection: &Collection,
         documents: &[&[u8]],
         batch: &mut Batch,
     ) -> Result<()> {
-        let lsn = accept(documents, &self.fields, batch).and_then(|rows| {
+        let (store, validator) = (&database.store, validator(database, collection, batch)?);
+        let lsn = accept(documents, &self.fields, validator, batch).and_then(|rows| {
             let changes = batch.retry_record().into_iter().collect();
             let Some(rows) = rows else { return store.write(changes).stored() };
             store
-                .insert(&self.generation, &self.destination(collection), rows, changes, batch.write.deadline)
+                .insert(
+                    &self.generation,
+                    &self.destination(collection.entry.uuid),
+                    rows,
+                    changes,
+                    batch.write.deadline,
+                )
                 .stored()
         });
         batch.commit_ended(lsn)
     }
+}
+
+/// What checks the batch's documents, if anything does.
+fn validator<'a>(
+    database: &Database,
+    collection: &'a Collection,
+    batch: &Batch,
+) -> Result<Option<&'a Schema>> {
+    let applies = batch.write.validates && collection.entry.definition.validation.is_some();
+    applies.then(|| database.schema(collection).map(|schema| &**schema)).transpose()
 }
 
 /// The documents as rows, or nothing if any of them has to be refused.
@@ -82,14 +100,22 @@ fn refusal(document: &[u8], time_field: &str) -> Result<Option<Error>> {
 }
 
 /// The rows of the batch's documents, without those that it refuses.
-fn accept(documents: &[&[u8]], fields: &SeriesFields, batch: &mut Batch) -> Result<Option<Rows>> {
-    if let Some(rows) = to_rows(documents, fields)? {
+fn accept(
+    documents: &[&[u8]],
+    fields: &SeriesFields,
+    validator: Option<&Schema>,
+    batch: &mut Batch,
+) -> Result<Option<Rows>> {
+    if validator.is_none()
+        && let Some(rows) = to_rows(documents, fields)?
+    {
         batch.inserted(documents.len());
         return Ok(Some(rows));
     }
     let mut accepted = Vec::new();
     for document in documents {
-        match refusal(document, &fields.time)? {
+        let invalid = || validator?.validate(document, None, &batch.write.context).err();
+        match refusal(document, &fields.time)?.or_else(invalid) {
             Some(error) => batch.refuse(error),
             None => {
                 accepted.push(*document);

@@ -11,7 +11,8 @@ use balde_query::{Context, Filter, Result, SortKeys};
 use balde_store::{Removal, Store};
 use balde_value::{Document, Fields, ObjectId, Value};
 
-use super::{Measurements, checked_rows, refusal};
+use super::{Measurements, checked_rows, refusal, validator};
+use crate::ordinary::Schema;
 use crate::scan::{Found, Place, SeriesSource};
 use crate::write::{Batch, Effect, Image, Parsed};
 use crate::{Collection, Database, Stored};
@@ -32,6 +33,7 @@ struct Changing<'a> {
     collection: &'a Collection,
     series: &'a Measurements,
     source: SeriesSource,
+    validator: Option<&'a Schema>,
     parsed: &'a Parsed<'a>,
     context: &'a Arc<Context>,
 }
@@ -78,7 +80,8 @@ impl Measurements {
         // Whatever an earlier statement has changed may not be durable yet.
         batch.committed(store.shard().last_lsn());
         let source = self.stored_source(store, database.unexpired(collection)?, &parsed.filter, context)?;
-        let changing = Changing { store, collection, series: self, source, parsed, context };
+        let validator = validator(database, collection, batch)?;
+        let changing = Changing { store, collection, series: self, source, validator, parsed, context };
         let (mut effect, mut step, mut removal) = (Effect::default(), Step::default(), None);
         if parsed.statement.many {
             changing.source.search(Place::Stored, &parsed.filter, context, |found| {
@@ -96,7 +99,7 @@ impl Measurements {
                 document =
                     [("_id".into(), ObjectId::generate().into())].into_iter().chain(document).collect();
             }
-            changing.add(document.to_bytes(), &mut step)?;
+            changing.add(document.to_bytes(), None, &mut step)?;
             effect.upserted = document.get("_id").clone();
             effect.document =
                 parsed.project(Some(document).filter(|_| parsed.returns(Image::After)), context)?;
@@ -132,8 +135,9 @@ impl Changing<'_> {
         Ok((index, sort.values(&documents.slice(index..index + 1))?.iter().map(|key| key.get(0)).collect()))
     }
 
-    fn add(&self, document: Vec<u8>, step: &mut Step) -> Result<()> {
+    fn add(&self, document: Vec<u8>, old: Option<&[u8]>, step: &mut Step) -> Result<()> {
         refusal(&document, &self.series.fields.time)?.map_or(Ok(()), Err)?;
+        self.validator.map_or(Ok(()), |schema| schema.validate(&document, old, self.context))?;
         step.added_bytes += document.len();
         step.added.push(document);
         Ok(())
@@ -143,7 +147,7 @@ impl Changing<'_> {
         let old = old.as_document().map(Document::to_bytes).unwrap_or_default();
         let new = self.parsed.rewrite(&old, effect, self.context)?;
         if new.as_ref() != Some(&old) {
-            new.map_or(Ok(()), |new| self.add(new, step))?;
+            new.map_or(Ok(()), |new| self.add(new, Some(&old), step))?;
             step.removed.push(row);
             effect.modified += 1;
         }

@@ -301,7 +301,7 @@ impl Database {
         };
         let collection = self.existing_or_new(name)?;
         if let Storage::Series(series) = &collection.storage {
-            return series.insert(&self.store, collection.entry.uuid, documents, batch);
+            return series.insert(self, &collection, documents, batch);
         }
         collection.check_not_view()?;
         // Nothing may be reported before it is sure that the whole batch can be read.
@@ -328,6 +328,11 @@ impl Database {
             !statement.many || batch.claim.is_none(),
             Code::INVALID_OPTIONS,
             "a statement on many documents cannot be retryable"
+        );
+        ensure!(
+            name.without_buckets_prefix().is_none(),
+            Code::NOT_SUPPORTED,
+            "buckets can only be read; change the time series itself"
         );
         let mut collection = self.collection(name);
         if collection.is_none() && statement.upserts() {

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use balde_engine::{Collection, Database, Statistics};
-use balde_query::{Code, Options, Result, ensure};
+use balde_engine::{Collection, Statistics};
+use balde_query::{Code, Context, Options, Result, ensure};
 use balde_value::{Document, Value, doc};
 
 use crate::command::Command;
@@ -20,10 +20,26 @@ fn number(count: u64) -> Value {
     Value::narrowest(count as i64)
 }
 
-fn storage(database: &Database, collection: Option<&Collection>, scale: u64) -> Result<Document> {
+fn watched_context(command: &Command) -> Arc<Context> {
+    let context = command.database().context();
+    watch(&context, command, command.time_limit, None);
+    Arc::new(context)
+}
+
+fn storage(command: &Command, collection: Option<&Collection>, scale: u64) -> Result<Document> {
+    let database = command.database();
     collection.map_or(Ok(()), Collection::check_not_view)?;
     let sizes = collection.map_or(Ok(Statistics::default()), |collection| database.statistics(collection))?;
     let options = collection.map(|collection| collection.entry.definition.to_options()).unwrap_or_default();
+    let buckets = collection
+        .map_or(Ok(None), |collection| database.bucket_count(collection, &watched_context(command)))?;
+    let time_series = collection.zip(buckets).map(|(Collection { name, .. }, buckets)| {
+        doc! {
+            "bucketsNs": format!("{}.system.buckets.{}", name.database, name.collection),
+            "bucketCount": number(buckets),
+            "numMeasurements": number(sizes.documents),
+        }
+    });
     let indexes = sizes.index_bytes.iter().map(|(name, bytes)| (name.clone(), number(bytes / scale)));
     Ok(doc! {
         "size": number(sizes.data_bytes / scale),
@@ -33,6 +49,7 @@ fn storage(database: &Database, collection: Option<&Collection>, scale: u64) -> 
         "capped": options.get("capped").is_truthy(),
         "max": options.get("max").clone(),
         "maxSize": options.get("size").as_exact_i64().map(|bytes| number(bytes as u64 / scale)),
+        "timeseries": time_series,
         "nindexes": sizes.index_bytes.len() as i32,
         "totalIndexSize": number((sizes.total_bytes() - sizes.stored_bytes) / scale),
         "indexSizes": indexes.collect::<Document>(),
@@ -46,7 +63,7 @@ pub fn of_collection(command: &mut Command) -> Result<Document> {
     command.options.flag("verbose")?;
     command.options.finish()?;
     let mut reply = doc! {"ns": name.to_string()};
-    reply.extend(storage(command.database(), command.database().collection(&name).as_deref(), scale)?);
+    reply.extend(storage(command, command.database().collection(&name).as_deref(), scale)?);
     Ok(reply)
 }
 
@@ -63,10 +80,12 @@ pub fn collection_stage(command: &Command, argument: &Value) -> Result<Document>
         let mut options = Options::new("storageStats", &wanted);
         let scale = parse_scale(&mut options)?;
         options.finish()?;
-        reply.push("storageStats", storage(database, Some(&*database.existing(&name)?), scale)?);
+        reply.push("storageStats", storage(command, Some(&*database.existing(&name)?), scale)?);
     }
     if wants_count {
-        reply.push("count", storage(database, Some(&*database.existing(&name)?), 1)?.get("count").clone());
+        let collection = database.existing(&name)?;
+        collection.check_not_view()?;
+        reply.push("count", number(database.statistics(&collection)?.documents));
     }
     Ok(reply)
 }
@@ -104,10 +123,8 @@ pub fn validate(command: &mut Command) -> Result<Document> {
     }
     command.options.refuse(&["repair", "metadata"])?;
     command.options.finish()?;
-    let (collection, context) =
-        (command.database().existing(&command.namespace()?)?, Arc::new(command.database().context()));
-    watch(&context, command, command.time_limit, None);
-    let (documents, errors) = command.database().validate(&collection, &context)?;
+    let collection = command.database().existing(&command.namespace()?)?;
+    let (documents, errors) = command.database().validate(&collection, &watched_context(command))?;
     Ok(doc! {
         "ns": collection.name.to_string(),
         "nrecords": number(documents),
