@@ -6,11 +6,13 @@
 use std::sync::LazyLock;
 
 use balde_query::filter::Predicate;
-use balde_query::{Code, Collator, Filter, Options, Parser, Result, ensure, error, fail};
+use balde_query::{
+    Code, Collator, Error, Filter, Options, Parser, Result, SeriesFields, ensure, error, fail,
+};
 use balde_value::{Document, Value, doc};
 
 use crate::definition::Kind;
-use crate::{Definition, Entry, IndexEntry};
+use crate::{Definition, Entry, IndexEntry, Namespace};
 
 pub const ID_INDEX_NAME: &str = "_id_";
 const MAX_INDEXES: usize = 64;
@@ -159,12 +161,43 @@ fn parse(specification: &Value, definition: &Definition, mut parser: Parser) -> 
         "a hashed index cannot be unique"
     );
     ensure!(!is_unique || has_entries(&key), CANNOT, "a geo or wildcard index cannot be unique in balde");
-    ensure!(
-        !is_unique || definition.is_table(),
-        Code::INVALID_OPTIONS,
-        "balde does not support unique indexes on a time series"
-    );
+    if let Some(SeriesFields { time, meta }) =
+        definition.time_series().filter(|_| is_unique).map(|series| &series.fields)
+    {
+        let is_in_meta = |path: &str| path.split('.').next() == meta.as_deref();
+        let is_apt = key.contains(time) && key.iter().all(|(path, _)| path == time || is_in_meta(path));
+        let is_whole = !index.contains("sparse") && !index.contains("partialFilterExpression");
+        ensure!(
+            is_apt && is_whole,
+            Code::INVALID_OPTIONS,
+            "a unique index of a time series must be on its timeField and paths in its metaField, and not be sparse or partial"
+        );
+    }
     Ok(index)
+}
+
+/// Fails if a time series would have two rules for duplicates.
+pub fn check_rules(entry: &Entry) -> Result<()> {
+    let Some(series) = entry.definition.time_series() else { return Ok(()) };
+    let rules = series.on_duplicate.iter().count()
+        + entry.indexes.iter().filter(|index| index.specification.contains("unique")).count();
+    ensure!(
+        rules <= 1,
+        Code::INVALID_OPTIONS,
+        "a time series can have either one unique index or onDuplicate"
+    );
+    Ok(())
+}
+
+/// Drivers and mappers read this message, so it keeps MongoDB's form.
+pub fn duplicate_key(name: &Namespace, index: &Document, key_value: Document) -> Error {
+    let shown: Vec<String> = key_value.iter().map(|(path, value)| format!("{path}: {value}")).collect();
+    let (index_name, shown) = (index.get("name").as_str().unwrap_or_default(), shown.join(", "));
+    let error = error!(
+        Code::DUPLICATE_KEY,
+        "E11000 duplicate key error collection: {name} index: {index_name} dup key: {{ {shown} }}"
+    );
+    error.with_details(doc! {"keyPattern": index.get("key").clone(), "keyValue": key_value})
 }
 
 /// Those of `specifications` that the collection does not have yet.

@@ -2,7 +2,7 @@
 //!
 //! The span of a bucket is recorded and reported. It has no bearing on how rows are stored.
 
-use balde_query::{Code, Options, Result, SeriesFields, ensure, error};
+use balde_query::{Code, Options, Result, SeriesFields, ensure, error, fail};
 use balde_value::{Document, Str, doc};
 
 /// Each granularity's longest bucket, and what its start is rounded down to, in seconds.
@@ -16,6 +16,14 @@ pub struct TimeSeries {
     /// Absent if the span was given in seconds.
     pub granularity: Option<Str>,
     pub bucket_span_seconds: i64,
+    pub on_duplicate: Option<OnDuplicate>,
+}
+
+/// Which is kept of two measurements with one series and time.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum OnDuplicate {
+    KeepFirst,
+    KeepLast,
 }
 
 impl TimeSeries {
@@ -29,6 +37,14 @@ impl TimeSeries {
         let granularity = options.string("granularity")?;
         let (span, rounding) =
             (options.integer("bucketMaxSpanSeconds")?, options.integer("bucketRoundingSeconds")?);
+        let on_duplicate = match options.string("onDuplicate")?.as_deref() {
+            None => None,
+            Some("keepFirst") => Some(OnDuplicate::KeepFirst),
+            Some("keepLast") => Some(OnDuplicate::KeepLast),
+            Some(other) => {
+                fail!(Code::BAD_VALUE, "onDuplicate must be \"keepFirst\" or \"keepLast\", not {other:?}")
+            }
+        };
         options.finish()?;
 
         for name in [Some(&fields.time), fields.meta.as_ref()].into_iter().flatten() {
@@ -64,7 +80,7 @@ impl TimeSeries {
                 invalid,
                 "bucketMaxSpanSeconds and bucketRoundingSeconds must both be given, and equal"
             );
-            return Ok(TimeSeries { fields, granularity, bucket_span_seconds: seconds });
+            return Ok(TimeSeries { fields, granularity, bucket_span_seconds: seconds, on_duplicate });
         }
         let name = granularity.unwrap_or_else(|| "seconds".into());
         let &(_, own_span, own_rounding) =
@@ -81,7 +97,7 @@ impl TimeSeries {
             invalid,
             "give either a granularity, or bucketMaxSpanSeconds and bucketRoundingSeconds"
         );
-        Ok(TimeSeries { fields, granularity: Some(name), bucket_span_seconds: own_span })
+        Ok(TimeSeries { fields, granularity: Some(name), bucket_span_seconds: own_span, on_duplicate })
     }
 
     /// The same collection with the granularity or the span that `collMod` gives.
@@ -89,7 +105,17 @@ impl TimeSeries {
         let mut specification =
             doc! {"timeField": self.fields.time.clone(), "metaField": self.fields.meta.clone()};
         specification.extend(buckets.clone());
-        if buckets.is_empty() { Ok(self.clone()) } else { TimeSeries::parse(&specification) }
+        let is_fixed = ["timeField", "metaField", "onDuplicate"].iter().any(|name| buckets.contains(name));
+        ensure!(
+            !is_fixed,
+            Code::UNKNOWN_FIELD,
+            "collMod can change a time series' granularity and span, and no other of its options"
+        );
+        if buckets.is_empty() {
+            Ok(self.clone())
+        } else {
+            Ok(TimeSeries { on_duplicate: self.on_duplicate, ..TimeSeries::parse(&specification)? })
+        }
     }
 
     /// What a bucket's start is a multiple of.
@@ -106,6 +132,7 @@ impl TimeSeries {
             "granularity": self.granularity.clone(),
             "bucketRoundingSeconds": self.granularity.is_none().then_some(span),
             "bucketMaxSpanSeconds": span,
+            "onDuplicate": self.on_duplicate.map(|kept| if kept == OnDuplicate::KeepFirst { "keepFirst" } else { "keepLast" }),
         }
     }
 }

@@ -87,15 +87,14 @@ impl Parser {
         Ok(())
     }
 
-    /// Binds variables whose expressions read the fields of `document`.
-    pub fn bind_from(&mut self, variables: &Document, document: &Value) -> Result<()> {
-        let row = Vector::from_values(vec![document.clone()]);
-        for (name, specification) in variables.iter() {
+    /// The values of variables whose expressions read the fields of `document`.
+    pub fn evaluate_variables(&mut self, variables: &Document, document: &Value) -> Result<Document> {
+        let (row, context) = (Vector::from_values(vec![document.clone()]), self.context.clone());
+        let evaluate = |(name, specification): (&Str, &Value)| {
             check_variable_name(name)?;
-            let value = self.expression(specification)?.evaluate(&Scope::new(&row, &self.context))?.get(0);
-            self.bind_constant(name, value);
-        }
-        Ok(())
+            Ok((name.clone(), self.expression(specification)?.evaluate(&Scope::new(&row, &context))?.get(0)))
+        };
+        variables.iter().map(evaluate).collect()
     }
 
     pub fn bind_constant(&mut self, name: &str, value: Value) {

@@ -155,6 +155,12 @@ impl Snapshot {
             .saturating_sub(self.marks.rows())
     }
 
+    /// No row is outside these.
+    pub fn times(&self) -> TimeRange {
+        let stored = self.segments.iter().map(|segment| segment.info().times);
+        stored.chain(self.runs.iter().map(|run| run.times)).fold(TimeRange::default(), TimeRange::union)
+    }
+
     /// The segments that may hold rows in `times`: stored ones first, then those of the head.
     pub fn segments(&self, times: TimeRange) -> Result<Vec<Arc<Segment>>> {
         Ok([self.stored_segments(times), self.head_segments(times)?].concat())

@@ -52,6 +52,17 @@ impl Rows {
         })
     }
 
+    /// The distinct meta values, each a type byte and then BSON.
+    pub fn metas(&self) -> &ByteList {
+        &self.metas
+    }
+
+    /// A row's index into [`Rows::metas`], and its time.
+    #[inline]
+    pub fn meta_and_time(&self, row: usize) -> (usize, i64) {
+        (self.series.get(row) as usize, self.times.get(row))
+    }
+
     pub fn len(&self) -> usize {
         self.times.len()
     }

@@ -144,7 +144,7 @@ impl Store {
         changes: Vec<Change>,
         deadline: Option<Instant>,
     ) -> Result<Lsn> {
-        self.change(generation, None, Some((destination, rows)), changes, deadline)
+        self.change(generation, Vec::new(), Some((destination, rows)), changes, deadline)
     }
 
     /// Like [`Store::insert`], and deletes rows in the same commit. They must have been found under
@@ -152,22 +152,24 @@ impl Store {
     pub fn change(
         &self,
         generation: &Arc<Generation>,
-        removal: Option<Removal>,
+        removals: Vec<Removal>,
         insert: Option<(&Destination, Rows)>,
         mut changes: Vec<Change>,
         deadline: Option<Instant>,
     ) -> Result<Lsn> {
         let shared = &self.shared;
-        let mut marked = None;
-        if let Some(Removal { segment, block, rows }) = removal {
+        let mut marked = HashMap::new();
+        for Removal { segment, block, rows } in removals {
             let name = segment.home().expect("only rows of stored segments are deleted").name;
             let earlier =
                 generation.state.lock().marks.of(&segment).and_then(|marks| marks.in_block(block).cloned());
-            let mut deleted = earlier.unwrap_or(Bitmap::zeros(segment.layout()?.rows_of_block(block).len()));
+            let earlier = earlier.unwrap_or(Bitmap::zeros(segment.layout()?.rows_of_block(block).len()));
+            let deleted = marked.entry((name, block)).or_insert(earlier);
             rows.into_iter().for_each(|row| deleted.set(row as usize));
+        }
+        for (&(name, block), deleted) in &marked {
             changes
-                .push(Change::Put(manifest::marks_key(generation.id, name, block), marks::encode(&deleted)));
-            marked = Some((name, block, deleted));
+                .push(Change::Put(manifest::marks_key(generation.id, name, block), marks::encode(deleted)));
         }
         let record =
             Record::with_rows(changes, insert.as_ref().map(|(destination, rows)| (*destination, rows)));
@@ -189,12 +191,12 @@ impl Store {
         }
         let lsn = shared.shard.append(record)?;
         let mut head_rows = 0;
-        if marked.is_some() {
+        if !marked.is_empty() {
             ledger.to_compact.insert(generation.id, generation.clone());
             shared.compaction_due.notify_one();
         }
         ledger.update(generation, |state| {
-            marked.into_iter().for_each(|(name, block, deleted)| state.marks.set(name, block, deleted));
+            marked.into_iter().for_each(|((name, block), deleted)| state.marks.set(name, block, deleted));
             if let Some((_, rows)) = insert {
                 let head = state.head.get_or_insert_default();
                 head.push(lsn, rows);

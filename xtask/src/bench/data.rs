@@ -45,6 +45,7 @@ impl Source {
 pub struct DataSet {
     pub name: &'static str,
     pub granularity: &'static str,
+    pub on_duplicate: Option<&'static str>,
     /// What MongoDB needs for the queries, beside the index that it makes itself.
     pub index: Option<Document>,
     /// How many hosts or devices a query can choose from.
@@ -81,6 +82,15 @@ impl Batcher {
         Self { batch_rows: 1, ..Self::new(rng) }
     }
 
+    /// Encodes nothing, so that [`Batcher::into_rows`] has every measurement.
+    pub fn holding(rng: &mut Rng) -> Self {
+        Self { batch_rows: usize::MAX, ..Self::new(rng) }
+    }
+
+    pub fn into_rows(self) -> Vec<Vec<u8>> {
+        self.pending
+    }
+
     pub fn push(
         &mut self,
         time_ms: i64,
@@ -95,8 +105,12 @@ impl Batcher {
         measurement.append(cstr!("tags"), tags);
         add_values(&mut measurement);
 
+        self.push_encoded(measurement.into_bytes());
+    }
+
+    fn push_encoded(&mut self, measurement: Vec<u8>) {
         self.rows += 1;
-        self.pending.push(measurement.into_bytes());
+        self.pending.push(measurement);
         if self.pending.len() == self.batch_rows {
             self.encode_pending();
         }
@@ -109,6 +123,7 @@ impl Batcher {
         DataSet {
             name,
             granularity,
+            on_duplicate: None,
             index: None,
             numbered_series: 0,
             side_table: None,
@@ -122,4 +137,10 @@ impl Batcher {
         self.inserts
             .push(Message::new(DATABASE, command).sequence("documents", self.pending.drain(..)).encode());
     }
+}
+
+pub fn encode_batches(name: &'static str, granularity: &'static str, rows: &[Vec<u8>]) -> DataSet {
+    let mut batcher = Batcher::new(&mut Rng::with_seed(0));
+    rows.iter().for_each(|row| batcher.push_encoded(row.clone()));
+    batcher.finish(name, granularity)
 }

@@ -57,6 +57,12 @@ pub fn cpu(hosts: usize, seed: u64) -> DataSet {
     DataSet { index, numbered_series: hosts, ..batcher.finish("cpu", "seconds") }
 }
 
+/// The measurements of `cpu`, in time order.
+pub fn cpu_rows(hosts: usize, seed: u64) -> Vec<Vec<u8>> {
+    let rng = &mut Rng::with_seed(seed);
+    host_readings(Batcher::holding(rng), hosts, CPU_SPAN_MS, rng).into_rows()
+}
+
 /// 18,000 rows like those of `cpu`, each in an insert of its own.
 pub fn single_inserts(seed: u64) -> DataSet {
     let rng = &mut Rng::with_seed(seed);

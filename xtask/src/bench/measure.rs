@@ -16,7 +16,7 @@ use super::Options;
 use super::data::{COLLECTION, DATABASE, DataSet};
 use super::queries::{Class, Parameters, Query};
 
-const LOAD_CONNECTIONS: usize = 2;
+pub const LOAD_CONNECTIONS: usize = 2;
 /// A median needs this many runs, however slow the query.
 const MIN_RUNS: usize = 5;
 /// Once a query has returned this many documents, its later runs are timed but not checked.
@@ -121,7 +121,8 @@ fn share_out<T: Sync>(
 /// Creates the collection, and times the inserts.
 pub fn load(engine: &Program, server: &Server, data: &DataSet, connections: usize) -> Result<Duration> {
     let mut client = server.connect()?;
-    let timeseries = doc! { "timeField": "time", "metaField": "tags", "granularity": data.granularity };
+    let mut timeseries = doc! { "timeField": "time", "metaField": "tags", "granularity": data.granularity };
+    timeseries.extend(data.on_duplicate.map(|kept| ("onDuplicate".to_string(), bson::Bson::from(kept))));
     client.run(DATABASE, doc! { "create": COLLECTION, "timeseries": timeseries })?;
     if let (Program::Mongod(_), Some(key)) = (engine, &data.index) {
         let indexes = [doc! { "key": key, "name": "series_and_time" }];

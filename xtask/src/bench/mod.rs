@@ -6,6 +6,7 @@
 mod collections;
 mod data;
 mod generated;
+mod habits;
 mod measure;
 mod nycflights;
 mod queries;
@@ -27,6 +28,7 @@ enum Part {
     Data,
     Small,
     Collections,
+    Habits,
 }
 
 #[derive(clap::Args)]
@@ -108,6 +110,10 @@ pub fn run(options: &Options) -> Result<()> {
         eprintln!("many {kind} collections");
         let costs = engines.iter().map(|engine| collections::measure(engine, is_time_series, options.scale));
         report.collections.push((kind, costs.collect::<Result<_>>()?));
+    }
+
+    if has(Part::Habits) {
+        report.habits = engines.last().map(|balde| habits::measure(balde, options)).transpose()?;
     }
 
     report.print();

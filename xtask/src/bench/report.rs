@@ -5,6 +5,7 @@ use std::time::Duration;
 use balde_testkit::Program;
 
 use super::collections::Costs;
+use super::habits::Habits;
 use super::measure::{Figures, QueryFigures};
 use super::queries::{Class, Query};
 use super::small::Rates;
@@ -27,6 +28,7 @@ pub struct Report {
     pub small_operations: Vec<(u64, Rates)>,
     /// A kind of collection, and its costs on each engine.
     pub collections: Vec<(&'static str, Vec<Costs>)>,
+    pub habits: Option<Habits>,
 }
 
 /// A label, and a value for each engine.
@@ -41,7 +43,13 @@ enum Better {
 impl Report {
     pub fn new(engines: &[Program]) -> Self {
         let engines = engines.iter().map(Program::name).collect();
-        Self { engines, outcomes: Vec::new(), small_operations: Vec::new(), collections: Vec::new() }
+        Self {
+            engines,
+            outcomes: Vec::new(),
+            small_operations: Vec::new(),
+            collections: Vec::new(),
+            habits: None,
+        }
     }
 
     pub fn print(&self) {
@@ -78,6 +86,7 @@ impl Report {
             self.collection_rows("ms to restart", |costs| costs.restart.as_secs_f64() * 1000.0),
         ];
         self.print_table("Collections", Better::Lower, &costs.concat());
+        self.habits.iter().for_each(print_habits);
     }
 
     fn collection_rows(&self, label: &str, value: fn(&Costs) -> f64) -> Vec<Row> {
@@ -143,6 +152,23 @@ impl Report {
             println!("| {label} | {} |", cells.join(" | "));
         }
     }
+}
+
+fn print_habits(Habits { figures, update_one }: &Habits) {
+    let costs = |figures: &Figures| {
+        [figures.load.as_secs_f64(), figures.size_bytes as f64, figures.queries[0].median.as_secs_f64()]
+    };
+    println!(
+        "\n| cpu on balde, against loading in time order | Load time | Size | Query time |\n|---|--:|--:|--:|"
+    );
+    for (label, own) in &figures[1..] {
+        let ratios = costs(own)
+            .into_iter()
+            .zip(costs(&figures[0].1))
+            .map(|(own, best)| three_digits(own / best) + "×");
+        println!("| {label} | {} |", ratios.collect::<Vec<_>>().join(" | "));
+    }
+    println!("\nOne `updateOne` in cpu takes {} ms.", three_digits(update_one.as_secs_f64() * 1000.0));
 }
 
 /// At least three significant digits.

@@ -56,8 +56,9 @@ impl Database {
         self.replace(&[(name, None, Some(collection))]).map(drop)
     }
 
-    /// Fails if the collection's validator cannot be used.
+    /// Fails if the collection's validator or rules cannot be used.
     pub(super) fn check(&self, collection: &Collection) -> Result<()> {
+        crate::index_spec::check_rules(&collection.entry)?;
         collection.entry.definition.validation.as_ref().map_or(Ok(()), |_| self.schema(collection).map(drop))
     }
 

@@ -13,7 +13,9 @@ use uuid::Uuid;
 use super::{Collection, Database, Storage};
 use crate::catalog::{Entry, IndexState};
 use crate::index_spec::{self, ID_INDEX_NAME};
+use crate::measurements::Writer;
 use crate::ordinary::Edit;
+use crate::write::Write;
 use crate::{Definition, Namespace};
 
 pub struct IndexCounts {
@@ -75,7 +77,13 @@ impl<'a> Turn<'a> {
         while remaining.as_ref().is_none_or(|records: &Range<u64>| !records.is_empty()) {
             context.check()?;
             let collection = self.collection()?;
-            let Storage::Table(_) = collection.storage else { break };
+            if let Storage::Series(series) = &collection.storage {
+                if specifications.iter().any(|index| index.contains("unique")) {
+                    Writer::new(self.database, &collection, series, &Write::new(context.clone()))?
+                        .check_existing()?;
+                }
+                break;
+            }
             if let Some(mut edit) = Edit::begin(self.database, &collection, context)? {
                 let records = remaining.get_or_insert_with(|| edit.counts().records());
                 edit.index_existing(records)?;

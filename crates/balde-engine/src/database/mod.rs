@@ -71,7 +71,7 @@ impl Collection {
     fn new(name: Namespace, entry: Entry, generation: impl FnOnce() -> Arc<Generation>) -> Arc<Collection> {
         let storage = match &entry.definition.kind {
             Kind::TimeSeries(options) => {
-                Storage::Series(Measurements { generation: generation(), fields: options.fields.clone() })
+                Storage::Series(Measurements::new(generation(), options.fields.clone()))
             }
             Kind::Ordinary | Kind::Capped(_) => Storage::Table(Arc::new(Table::new(entry.generation))),
             Kind::View(_) => Storage::View,

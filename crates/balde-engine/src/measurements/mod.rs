@@ -1,19 +1,22 @@
-//! Writing measurements: from BSON, through columns, to one commit.
+//! Writing to a time series.
 
+mod duplicates;
+mod insert;
 mod modify;
 
 use std::sync::Arc;
 
-use balde_query::{Code, Error, Filter, Result, SeriesFields, error};
-use balde_store::{Destination, Generation, Rows, Store};
+use balde_query::{Code, Context, Error, Filter, Result, SeriesFields, error};
+use balde_store::{Destination, Generation, Lsn, Removal, Rows};
 use balde_value::bson::{MAX_DOCUMENT_BYTES, MAX_STORED_DEPTH, RawValue};
 use balde_value::vector::shred;
 use balde_value::{Malformed, Type, Vector};
-use uuid::Uuid;
+use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 
+use self::duplicates::{Latest, Rule};
 use crate::ordinary::Schema;
 use crate::scan::SeriesSource;
-use crate::write::{Batch, check_document};
+use crate::write::{Batch, Write, check_document};
 use crate::{Collection, Database, Stored};
 
 /// A time series collection's generation.
@@ -21,52 +24,120 @@ use crate::{Collection, Database, Stored};
 pub struct Measurements {
     pub generation: Arc<Generation>,
     pub fields: SeriesFields,
+    writing: Arc<RwLock<Writing>>,
+}
+
+#[derive(Default)]
+struct Writing {
+    /// A write by an older entry might not know of a unique index.
+    min_version: i64,
+    latest: Option<Box<Latest>>,
+}
+
+/// Writers go side by side, unless they have to look for duplicates.
+enum Turn<'a> {
+    Shared { _guard: RwLockReadGuard<'a, Writing> },
+    Alone(RwLockWriteGuard<'a, Writing>),
 }
 
 impl Measurements {
+    pub fn new(generation: Arc<Generation>, fields: SeriesFields) -> Measurements {
+        Measurements { generation, fields, writing: Arc::default() }
+    }
+
     /// A snapshot of the rows that are `visible`.
-    pub(crate) fn source(&self, visible: Filter) -> SeriesSource {
+    pub fn source(&self, visible: Filter) -> SeriesSource {
         SeriesSource { snapshot: self.generation.snapshot(), fields: self.fields.clone(), visible }
-    }
-
-    fn destination(&self, collection: Uuid) -> Destination {
-        let SeriesFields { time: time_field, meta: meta_field } = self.fields.clone();
-        Destination { collection, generation: self.generation.id(), time_field, meta_field }
-    }
-
-    pub(crate) fn insert(
-        &self,
-        database: &Database,
-        collection: &Collection,
-        documents: &[&[u8]],
-        batch: &mut Batch,
-    ) -> Result<()> {
-        let (store, validator) = (&database.store, validator(database, collection, batch)?);
-        let lsn = accept(documents, &self.fields, validator, batch).and_then(|rows| {
-            let changes = batch.retry_record().into_iter().collect();
-            let Some(rows) = rows else { return store.write(changes).stored() };
-            store
-                .insert(
-                    &self.generation,
-                    &self.destination(collection.entry.uuid),
-                    rows,
-                    changes,
-                    batch.write.deadline,
-                )
-                .stored()
-        });
-        batch.commit_ended(lsn)
     }
 }
 
-/// What checks the batch's documents, if anything does.
-fn validator<'a>(
-    database: &Database,
+/// One write's way into a time series, by one version of its entry.
+pub struct Writer<'a> {
+    database: &'a Database,
     collection: &'a Collection,
-    batch: &Batch,
-) -> Result<Option<&'a Schema>> {
-    let applies = batch.write.validates && collection.entry.definition.validation.is_some();
-    applies.then(|| database.schema(collection).map(|schema| &**schema)).transpose()
+    series: &'a Measurements,
+    validator: Option<&'a Schema>,
+    rule: Option<Rule>,
+    context: &'a Arc<Context>,
+}
+
+impl<'a> Writer<'a> {
+    pub fn new(
+        database: &'a Database,
+        collection: &'a Collection,
+        series: &'a Measurements,
+        write: &'a Write,
+    ) -> Result<Writer<'a>> {
+        let validates = write.validates && collection.entry.definition.validation.is_some();
+        let validator = validates.then(|| database.schema(collection).map(|schema| &**schema)).transpose()?;
+        Ok(Writer {
+            database,
+            collection,
+            series,
+            validator,
+            rule: Rule::of(&collection.entry)?,
+            context: &write.context,
+        })
+    }
+
+    /// Nothing if the collection has been changed since it was looked up.
+    fn take_turn(&self) -> Option<Turn<'a>> {
+        let version = self.collection.entry.version;
+        if self.rule.is_none() {
+            let guard = self.series.writing.read();
+            return (version >= guard.min_version).then_some(Turn::Shared { _guard: guard });
+        }
+        let mut guard = self.series.writing.write();
+        guard.min_version = guard.min_version.max(version);
+        (version == guard.min_version).then_some(Turn::Alone(guard))
+    }
+
+    fn latest<'t>(&self, turn: &'t mut Turn) -> &'t mut Latest {
+        let Turn::Alone(writing) = turn else { unreachable!("a writer with a rule is alone") };
+        let version = self.collection.entry.version;
+        writing.latest.take_if(|latest| latest.version != version);
+        writing.latest.get_or_insert_with(|| {
+            Box::new(Latest::new(version, self.series.generation.snapshot().times().max))
+        })
+    }
+
+    fn source(&self) -> Result<SeriesSource> {
+        Ok(self.series.source(self.database.unexpired(self.collection)?))
+    }
+
+    /// Fails if the rows break a unique index that is being built. Later writes keep to it.
+    pub fn check_existing(&self) -> Result<()> {
+        let Some(rule) = &self.rule else { return Ok(()) };
+        drop(self.take_turn());
+        rule.check_all(&self.collection.name, &self.source()?, self.context)
+    }
+
+    /// Commits with the retry record of the statements that have finished.
+    fn commit(&self, removals: Vec<Removal>, rows: Option<Rows>, batch: &mut Batch) -> Result<Lsn> {
+        let (store, changes): (_, Vec<_>) =
+            (&self.database.store, batch.retry_record().into_iter().collect());
+        if removals.is_empty() && rows.is_none() && changes.is_empty() {
+            // What was found here may not be durable yet.
+            return Ok(store.shard().last_lsn());
+        }
+        let (generation, SeriesFields { time: time_field, meta: meta_field }) =
+            (&self.series.generation, self.series.fields.clone());
+        let destination = Destination {
+            collection: self.collection.entry.uuid,
+            generation: generation.id(),
+            time_field,
+            meta_field,
+        };
+        store
+            .change(
+                generation,
+                removals,
+                rows.map(|rows| (&destination, rows)),
+                changes,
+                batch.write.deadline,
+            )
+            .stored()
+    }
 }
 
 /// The documents as rows, or nothing if any of them has to be refused.
@@ -97,36 +168,6 @@ fn refusal(document: &[u8], time_field: &str) -> Result<Option<Error>> {
         other => format!("holds a value of type {other}"),
     };
     Ok(Some(error!(Code::BAD_VALUE, "the timeField '{time_field}' must hold a date, and {found}")))
-}
-
-/// The rows of the batch's documents, without those that it refuses.
-fn accept(
-    documents: &[&[u8]],
-    fields: &SeriesFields,
-    validator: Option<&Schema>,
-    batch: &mut Batch,
-) -> Result<Option<Rows>> {
-    if validator.is_none()
-        && let Some(rows) = to_rows(documents, fields)?
-    {
-        batch.inserted(documents.len());
-        return Ok(Some(rows));
-    }
-    let mut accepted = Vec::new();
-    for document in documents {
-        let invalid = || validator?.validate(document, None, &batch.write.context).err();
-        match refusal(document, &fields.time)?.or_else(invalid) {
-            Some(error) => batch.refuse(error),
-            None => {
-                accepted.push(*document);
-                batch.inserted(1);
-            }
-        }
-        if batch.is_stopped() {
-            break;
-        }
-    }
-    (!accepted.is_empty()).then(|| checked_rows(&accepted, fields)).transpose()
 }
 
 /// The rows of documents that have no [`refusal`].

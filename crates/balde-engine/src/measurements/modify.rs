@@ -10,12 +10,12 @@ use std::sync::Arc;
 use balde_query::{Context, Filter, Result, SortKeys};
 use balde_store::{Removal, Store};
 use balde_value::{Document, Fields, ObjectId, Value};
+use hashbrown::HashSet;
 
-use super::{Measurements, checked_rows, refusal, validator};
-use crate::ordinary::Schema;
+use super::{Measurements, Turn, Writer, checked_rows, refusal};
+use crate::Stored;
 use crate::scan::{Found, Place, SeriesSource};
 use crate::write::{Batch, Effect, Image, Parsed};
-use crate::{Collection, Database, Stored};
 
 /// About the most new documents that one commit takes.
 const STEP_BYTES: usize = 4 << 20;
@@ -26,16 +26,14 @@ struct Step {
     removed: Vec<u32>,
     added: Vec<Vec<u8>>,
     added_bytes: usize,
+    /// Whether a row takes a new unique key, which the next row's check has to see.
+    takes_key: bool,
 }
 
 struct Changing<'a> {
-    store: &'a Store,
-    collection: &'a Collection,
-    series: &'a Measurements,
-    source: SeriesSource,
-    validator: Option<&'a Schema>,
+    writer: &'a Writer<'a>,
+    turn: Turn<'a>,
     parsed: &'a Parsed<'a>,
-    context: &'a Arc<Context>,
 }
 
 impl Measurements {
@@ -58,36 +56,34 @@ impl Measurements {
     pub(crate) fn remove_where(&self, store: &Store, filter: &Filter, context: &Arc<Context>) -> Result<()> {
         let _pinned = self.generation.pin_segments();
         let remove = |found: Found| {
-            store.change(&self.generation, Some(found.removal()), None, Vec::new(), None).stored()?;
+            store.change(&self.generation, vec![found.removal()], None, Vec::new(), None).stored()?;
             Ok(ControlFlow::Continue(()))
         };
         self.stored_source(store, Filter::ALWAYS, filter, context)?
             .search(Place::Stored, filter, context, remove)
             .map(drop)
     }
+}
 
-    /// Runs one statement, and records its effect.
-    pub(crate) fn modify(
-        &self,
-        database: &Database,
-        collection: &Collection,
-        parsed: &Parsed,
-        batch: &mut Batch,
-    ) -> Result<()> {
-        parsed.hint.check_for_time_series(&collection.entry)?;
-        let (_pinned, store, context) =
-            (self.generation.pin_segments(), &database.store, &batch.write.context);
-        // Whatever an earlier statement has changed may not be durable yet.
-        batch.committed(store.shard().last_lsn());
-        let source = self.stored_source(store, database.unexpired(collection)?, &parsed.filter, context)?;
-        let validator = validator(database, collection, batch)?;
-        let changing = Changing { store, collection, series: self, source, validator, parsed, context };
+impl Writer<'_> {
+    /// Runs one statement and records its effect, unless the collection has been changed since it was looked up.
+    pub fn modify(&self, parsed: &Parsed, batch: &mut Batch) -> Result<()> {
+        parsed.hint.check_for_time_series(&self.collection.entry)?;
+        let Some(turn) = self.take_turn() else { return Ok(()) };
+        let (_pinned, context) = (self.series.generation.pin_segments(), self.context);
+        let source = self.series.stored_source(
+            &self.database.store,
+            self.database.unexpired(self.collection)?,
+            &parsed.filter,
+            context,
+        )?;
+        let mut changing = Changing { writer: self, turn, parsed };
         let (mut effect, mut step, mut removal) = (Effect::default(), Step::default(), None);
         if parsed.statement.many {
-            changing.source.search(Place::Stored, &parsed.filter, context, |found| {
+            source.search(Place::Stored, &parsed.filter, context, |found| {
                 changing.change_all(&found, &mut effect, batch).map(ControlFlow::Continue)
             })?;
-        } else if let Some((found, index)) = changing.first()? {
+        } else if let Some((found, index)) = changing.first(&source)? {
             let (old, place) = (found.documents(&Fields::All)?.get(index), found.removal());
             changing.change(&old, place.rows[index], &mut effect, &mut step)?;
             removal = Some(place);
@@ -111,9 +107,9 @@ impl Measurements {
 
 impl Changing<'_> {
     /// The row that a statement on one document changes, as its index among those found.
-    fn first(&self) -> Result<Option<(Found, usize)>> {
+    fn first(&self, source: &SeriesSource) -> Result<Option<(Found, usize)>> {
         let mut best = None::<(Found, usize, Vec<Value>)>;
-        self.source.search(Place::Stored, &self.parsed.filter, self.context, |found| {
+        source.search(Place::Stored, &self.parsed.filter, self.writer.context, |found| {
             let Some(sort) = &self.parsed.sort else {
                 best = Some((found, 0, Vec::new()));
                 return Ok(ControlFlow::Break(()));
@@ -131,21 +127,42 @@ impl Changing<'_> {
         let mut needed = Fields::NONE;
         sort.add_fields(&mut needed);
         let documents = found.documents(&needed)?;
-        let index = sort.order(&documents, Some(1), self.context)?[0] as usize;
+        let index = sort.order(&documents, Some(1), self.writer.context)?[0] as usize;
         Ok((index, sort.values(&documents.slice(index..index + 1))?.iter().map(|key| key.get(0)).collect()))
     }
 
-    fn add(&self, document: Vec<u8>, old: Option<&[u8]>, step: &mut Step) -> Result<()> {
-        refusal(&document, &self.series.fields.time)?.map_or(Ok(()), Err)?;
-        self.validator.map_or(Ok(()), |schema| schema.validate(&document, old, self.context))?;
+    fn add(&mut self, document: Vec<u8>, old: Option<&[u8]>, step: &mut Step) -> Result<()> {
+        let Writer { series, validator, context, .. } = self.writer;
+        refusal(&document, &series.fields.time)?.map_or(Ok(()), Err)?;
+        validator.map_or(Ok(()), |schema| schema.validate(&document, old, context))?;
+        step.takes_key |= self.claim_key(&document, old)?;
         step.added_bytes += document.len();
         step.added.push(document);
         Ok(())
     }
 
-    fn change(&self, old: &Value, row: u32, effect: &mut Effect, step: &mut Step) -> Result<()> {
+    /// Returns whether the document has a unique key that `old` did not, and fails if that is taken.
+    fn claim_key(&mut self, document: &[u8], old: Option<&[u8]>) -> Result<bool> {
+        let Writer { rule: Some(rule), collection, context, .. } = self.writer else { return Ok(false) };
+        let document = Document::from_bytes(document)?;
+        let key = rule.key(&document);
+        if old.map(Document::from_bytes).transpose()?.is_some_and(|old| rule.key(&old) == key) {
+            return Ok(false);
+        }
+        let (keys, source) = (HashSet::from([key]), self.writer.source()?);
+        let filter = rule.filter(&keys, std::slice::from_ref(rule.meta_of(&document)), context)?;
+        for place in [Place::Head, Place::Stored] {
+            if !rule.find(&source, place, (&keys, &filter), context)?.0.is_empty() {
+                return Err(rule.refusal(&collection.name, &document));
+            }
+        }
+        self.writer.latest(&mut self.turn).note(key);
+        Ok(true)
+    }
+
+    fn change(&mut self, old: &Value, row: u32, effect: &mut Effect, step: &mut Step) -> Result<()> {
         let old = old.as_document().map(Document::to_bytes).unwrap_or_default();
-        let new = self.parsed.rewrite(&old, effect, self.context)?;
+        let new = self.parsed.rewrite(&old, effect, self.writer.context)?;
         if new.as_ref() != Some(&old) {
             new.map_or(Ok(()), |new| self.add(new, Some(&old), step))?;
             step.removed.push(row);
@@ -154,7 +171,7 @@ impl Changing<'_> {
         Ok(())
     }
 
-    fn change_all(&self, found: &Found, effect: &mut Effect, batch: &mut Batch) -> Result<()> {
+    fn change_all(&mut self, found: &Found, effect: &mut Effect, batch: &mut Batch) -> Result<()> {
         let (place, mut step) = (found.removal(), Step::default());
         if self.parsed.is_delete() {
             (effect.matched, effect.modified) =
@@ -164,9 +181,9 @@ impl Changing<'_> {
         }
         let documents = found.documents(&Fields::All)?;
         let changed = place.rows.iter().enumerate().try_for_each(|(index, &row)| {
-            if step.added_bytes > STEP_BYTES {
+            if step.takes_key || step.added_bytes > STEP_BYTES {
                 self.commit(Some(&place), std::mem::take(&mut step), batch)?;
-                self.context.check()?;
+                self.writer.context.check()?;
             }
             self.change(&documents.get(index), row, effect, &mut step)
         });
@@ -186,26 +203,10 @@ impl Changing<'_> {
             block: place.block,
             rows: removed,
         });
-        let changes: Vec<_> = batch.retry_record().into_iter().collect();
-        if removal.is_none() && added.is_empty() && changes.is_empty() {
-            return Ok(());
-        }
-        let (documents, deadline): (Vec<&[u8]>, _) =
-            (added.iter().map(Vec::as_slice).collect(), batch.write.deadline);
-        let commit = || {
-            let rows =
-                (!documents.is_empty()).then(|| checked_rows(&documents, &self.series.fields)).transpose()?;
-            let destination = self.series.destination(self.collection.entry.uuid);
-            self.store
-                .change(
-                    &self.series.generation,
-                    removal,
-                    rows.map(|rows| (&destination, rows)),
-                    changes,
-                    deadline,
-                )
-                .stored()
-        };
-        batch.commit_ended(commit())
+        let documents: Vec<&[u8]> = added.iter().map(Vec::as_slice).collect();
+        let rows =
+            (!documents.is_empty()).then(|| checked_rows(&documents, &self.writer.series.fields)).transpose();
+        let lsn = rows.and_then(|rows| self.writer.commit(removal.into_iter().collect(), rows, batch));
+        batch.commit_ended(lsn)
     }
 }

@@ -5,13 +5,13 @@ use std::sync::{Arc, OnceLock};
 use balde_query::{Code, Collator, Context, Error, Filter, Parser, Result, ensure, error, for_each_key};
 use balde_value::bson::RawValue;
 use balde_value::key::write_key;
-use balde_value::{Document, Path, Str, Value, doc};
+use balde_value::{Document, Path, Str, Value};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
 use super::schema::Schema;
 use crate::IndexEntry;
 use crate::catalog::IndexState;
-use crate::index_spec::{ID_INDEX, ID_INDEX_NAME, has_entries};
+use crate::index_spec::{ID_INDEX, ID_INDEX_NAME, duplicate_key, has_entries};
 
 /// A longer key keeps this many bytes, followed by a hash of all of it.
 pub const MAX_KEY_BYTES: usize = 1024;
@@ -184,7 +184,7 @@ impl Index {
 
     /// The error for a `document` whose key `taken` another document has.
     pub fn duplicate(&self, schema: &Schema, document: &[u8], taken: &[u8]) -> Error {
-        let (pattern, mut key_value) = (self.specification.get("key"), Document::new());
+        let mut key_value = Document::new();
         // The keys were made from this document a moment ago, so this cannot fail.
         _ = self.visit_keys(schema, document, |mut key, values| {
             shorten(&mut key);
@@ -198,13 +198,6 @@ impl Index {
             }
             Ok(())
         });
-        let shown: Vec<String> = key_value.iter().map(|(path, value)| format!("{path}: {value}")).collect();
-        // Drivers and mappers read this message, so it keeps MongoDB's form.
-        let (name, index, shown) = (&schema.name, self.name(), shown.join(", "));
-        let error = error!(
-            Code::DUPLICATE_KEY,
-            "E11000 duplicate key error collection: {name} index: {index} dup key: {{ {shown} }}"
-        );
-        error.with_details(doc! {"keyPattern": pattern.clone(), "keyValue": key_value})
+        duplicate_key(&schema.name, &self.specification, key_value)
     }
 }

@@ -3,8 +3,8 @@
 use balde_query::{Code, Collator, Filter, Options, Parser, Result, Stream, ensure, error, fail};
 use balde_value::{Document, ObjectId, Path, Str, Value, doc};
 
-use super::Write;
 use super::out::target;
+use super::{Action, Modify, Statement, Write};
 use crate::index_spec::ID_INDEX_NAME;
 use crate::ordinary::{Edit, Search};
 use crate::{Collection, Database, Namespace};
@@ -17,16 +17,6 @@ pub struct Merge {
     when_matched: Value,
     when_not_matched: Str,
     pub(super) collator: Collator,
-}
-
-fn check_target(collection: &Collection) -> Result<()> {
-    collection.check_not_view()?;
-    ensure!(
-        collection.entry.definition.is_table(),
-        Code::NOT_SUPPORTED,
-        "balde does not support $merge into a time series"
-    );
-    Ok(())
 }
 
 impl Merge {
@@ -95,6 +85,15 @@ impl Merge {
             is_whole && is_on && part("collation") == collation
         };
         let indexes = into.map(|into| into.entry.index_specifications()).unwrap_or_default();
+        if let Some(series) = into.and_then(|into| into.entry.definition.time_series()) {
+            let key = || series.fields.meta.iter().chain([&series.fields.time]);
+            let is_key = series.on_duplicate.is_some()
+                && key().count() == self.on.len()
+                && key().all(|name| self.on.contains(name));
+            if is_key || self.on == ["_id"] {
+                return Ok(true);
+            }
+        }
         let mut apt = indexes.iter().filter(identifies).peekable();
         ensure!(
             apt.peek().is_some() || into.is_none() && self.on == ["_id"],
@@ -106,7 +105,7 @@ impl Merge {
 
     pub(super) fn run(&self, database: &Database, stream: &mut dyn Stream, write: &Write) -> Result<()> {
         let into = database.collection(&self.into);
-        into.as_deref().map_or(Ok(()), check_target)?;
+        into.as_deref().map_or(Ok(()), Collection::check_not_view)?;
         let takes_nulls = self.check_index(into.as_deref())?;
         let mut parser = Parser::new(write.context.clone());
         parser.bind_constants(&write.variables)?;
@@ -125,7 +124,13 @@ impl Merge {
             while documents.peek().is_some() {
                 write.context.check()?;
                 let collection = database.existing_or_new(&self.into)?;
-                check_target(&collection)?;
+                collection.check_not_view()?;
+                if !collection.entry.definition.is_table() {
+                    let document =
+                        documents.next().and_then(|next| next.as_document().cloned()).unwrap_or_default();
+                    self.merge_measurement(document, takes_nulls, &parser, database, write)?;
+                    continue;
+                }
                 let Some(mut edit) = Edit::begin(database, &collection, &write.context)? else { continue };
                 edit.validates = write.validates;
                 // A few at a time, so that other writers get their turn.
@@ -139,17 +144,12 @@ impl Merge {
         Ok(())
     }
 
-    fn merge_one(
-        &self,
-        mut new: Document,
-        takes_nulls: bool,
-        edit: &mut Edit,
-        parser: &Parser,
-    ) -> Result<()> {
+    /// The filter for the document that `new` is to be merged with.
+    fn query(&self, new: &mut Document, takes_nulls: bool) -> Result<Document> {
         if !new.contains("_id") && self.on.iter().any(|name| name == "_id") {
             new.push("_id", ObjectId::generate());
         }
-        let (whole, mut query, mut parser) = (Value::Document(new.clone()), Document::new(), parser.clone());
+        let (whole, mut query) = (Value::Document(new.clone()), Document::new());
         for name in &self.on {
             let value = Path::parse(name).iter().fold(&whole, |value, name| value.field(name));
             ensure!(
@@ -164,29 +164,90 @@ impl Merge {
             );
             query.push(name.clone(), doc! {"$eq": value.clone().or_null()});
         }
-        let Some((record, old)) = Search::new(parser.filter(&query)?).first(edit)? else {
-            return match self.when_not_matched.as_str() {
-                "insert" => edit.insert(&new.to_bytes()).map(drop),
-                "discard" => Ok(()),
-                _ => fail!(13113, "$merge found no document that matches {query}"),
-            };
-        };
+        Ok(query)
+    }
+
+    /// The pipeline for a document that matches, and its constants. It is empty if that stays as it is.
+    fn update(&self, new: &Document, parser: &Parser) -> Result<(Value, Document)> {
         let pipeline = |stage: Document| Value::from_iter([stage]);
         let specification = match self.when_matched.as_str() {
-            Some("keepExisting") => return Ok(()),
-            Some("fail") => return edit.insert(&new.to_bytes()).map(drop),
+            Some("keepExisting" | "fail") => Vec::<Value>::new().into(),
             Some("replace") => pipeline(doc! {"$replaceWith": "$$new"}),
             Some(_) => {
                 pipeline(doc! {"$replaceWith": doc! {"$mergeObjects": Value::from_iter(["$$ROOT", "$$new"])}})
             }
             None => self.when_matched.clone(),
         };
-        parser.bind_constant("new", whole.clone());
-        parser.bind_from(&self.variables, &whole)?;
+        let mut constants = parser.clone().evaluate_variables(&self.variables, &new.clone().into())?;
+        constants.set("new", new.clone());
+        Ok((specification, constants))
+    }
+
+    /// Whether a document for which `query` found nothing is inserted.
+    fn inserts(&self, query: &Document) -> Result<bool> {
+        ensure!(self.when_not_matched != "fail", 13113, "$merge found no document that matches {query}");
+        Ok(self.when_not_matched == "insert")
+    }
+
+    fn merge_one(
+        &self,
+        mut new: Document,
+        takes_nulls: bool,
+        edit: &mut Edit,
+        parser: &Parser,
+    ) -> Result<()> {
+        let (query, mut parser) = (self.query(&mut new, takes_nulls)?, parser.clone());
+        let (record, old) =
+            match (Search::new(parser.filter(&query)?).first(edit)?, self.when_matched.as_str()) {
+                (None, _) if !self.inserts(&query)? => return Ok(()),
+                // The index refuses it if there is a match.
+                (None, _) | (_, Some("fail")) => return edit.insert(&new.to_bytes()).map(drop),
+                (_, Some("keepExisting")) => return Ok(()),
+                (Some(found), _) => found,
+            };
+        let (specification, constants) = self.update(&new, &parser)?;
+        constants.into_iter().for_each(|(name, value)| parser.bind_constant(&name, value));
         let changed = parser
             .update(&specification, &[], &query, &Filter::ALWAYS)?
             .apply(&Document::from_bytes(&old)?)?
             .to_bytes();
         if changed == old { Ok(()) } else { edit.set(record, Some(&old), Some(changed)) }
+    }
+
+    fn merge_measurement(
+        &self,
+        mut new: Document,
+        takes_nulls: bool,
+        parser: &Parser,
+        database: &Database,
+        write: &Write,
+    ) -> Result<()> {
+        let run = |statement| {
+            let report = database.write(
+                &Write { durable: false, attempt: None, ..write.clone() },
+                &[(self.into.clone(), statement)],
+            )?;
+            report.first_error().map(|()| report.effects.iter().any(|(_, effect)| effect.matched > 0))
+        };
+        let query = self.query(&mut new, takes_nulls)?;
+        let ((specification, constants), bytes) = (self.update(&new, parser)?, new.to_bytes());
+        let collation = Some(self.collator.specification())
+            .filter(|own| !own.is_empty())
+            .or(Some(doc! {"locale": "simple"}));
+        let update = Modify {
+            collation,
+            ..Modify::new(query.clone(), Action::update(specification, Vec::new(), constants, false)?)
+        };
+        let documents = [&bytes[..]];
+        if run(Statement::Modify(update))? {
+            ensure!(
+                self.when_matched.as_str() != Some("fail"),
+                Code::DUPLICATE_KEY,
+                "$merge found a document that matches {query}"
+            );
+        } else if self.inserts(&query)? {
+            run(Statement::Insert(&documents))?;
+        }
+        Ok(())
     }
 }

@@ -18,6 +18,7 @@ use self::retry::Claim;
 pub use self::retry::{Attempt, Retries};
 pub use self::statement::Parsed;
 use crate::database::Storage;
+use crate::measurements::Writer;
 use crate::ordinary::{self, Edit, Hint};
 use crate::{Collection, Database, Namespace, Stored};
 
@@ -200,6 +201,12 @@ impl<'a> Batch<'a> {
         Some(claim.record(done..self.report.done, &self.report.effects[effects..]))
     }
 
+    /// Makes `error` the whole write's, and not one statement's.
+    pub fn fail(&mut self, error: Error) -> Error {
+        self.is_broken = true;
+        error
+    }
+
     pub fn committed(&mut self, lsn: Lsn) {
         self.lsn = self.lsn.max(lsn);
     }
@@ -301,7 +308,7 @@ impl Database {
         };
         let collection = self.existing_or_new(name)?;
         if let Storage::Series(series) = &collection.storage {
-            return series.insert(self, &collection, documents, batch);
+            return Writer::new(self, &collection, series, batch.write)?.insert(documents, batch);
         }
         collection.check_not_view()?;
         // Nothing may be reported before it is sure that the whole batch can be read.
@@ -347,7 +354,9 @@ impl Database {
         collection.check_not_view()?;
         let parsed = Parsed::new(statement, self.schema(collection)?.collator.clone(), batch.write)?;
         match &collection.storage {
-            Storage::Series(series) => series.modify(self, collection, &parsed, batch),
+            Storage::Series(series) => {
+                Writer::new(self, collection, series, batch.write)?.modify(&parsed, batch)
+            }
             _ => ordinary::modify(self, collection, &parsed, batch),
         }
     }

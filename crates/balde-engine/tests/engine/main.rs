@@ -4,6 +4,7 @@ mod changes;
 mod clock;
 mod collation_keys;
 mod damage;
+mod duplicates;
 mod harness;
 mod ordinary;
 mod round_trip;

@@ -14,5 +14,6 @@ mod retry;
 mod scripts;
 mod stopping;
 mod support;
+mod time_series;
 mod unsupported;
 mod wire;

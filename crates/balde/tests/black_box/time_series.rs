@@ -1,0 +1,93 @@
+//! What a time series offers beyond inserts and queries.
+
+use anyhow::Result;
+use bson::{DateTime, Document, doc};
+
+use crate::support::{
+    self, COLLECTION, DATABASE, insert, insert_readings, reading, refusal, retryable, stored_numbers,
+};
+
+const MINUTE_MS: i64 = 60_000;
+
+#[test]
+fn buckets_follow_the_present_granularity() -> Result<()> {
+    let (_server, mut client) = support::start(&[])?;
+    let row = |minute: i64| doc! { "_id": minute, "t": DateTime::from_millis(minute * MINUTE_MS + 5), "m": "a", "v": { "x": -minute, "y": minute } };
+    client.insert(
+        &insert(doc! {}, [row(70), row(10), row(69), doc! { "_id": 0, "t": DateTime::from_millis(0) }])
+            .encode(),
+    )?;
+    let buckets = format!("system.buckets.{COLLECTION}");
+    let first = doc! { "find": &buckets, "filter": { "meta": "a" }, "projection": { "_id": 0 }, "limit": 1 };
+    let at = DateTime::from_millis;
+    let expected = doc! {
+        "control": {
+            "version": 1,
+            "min": { "_id": 10_i64, "t": at(10 * MINUTE_MS), "v": { "x": -69_i64, "y": 10_i64 } },
+            "max": { "_id": 69_i64, "t": at(69 * MINUTE_MS + 5), "v": { "x": -10_i64, "y": 69_i64 } },
+            "count": 2,
+        },
+        "meta": "a",
+        "data": {
+            "_id": { "0": 10_i64, "1": 69_i64 },
+            "t": { "0": at(10 * MINUTE_MS + 5), "1": at(69 * MINUTE_MS + 5) },
+            "v": { "0": { "x": -10_i64, "y": 10_i64 }, "1": { "x": -69_i64, "y": 69_i64 } },
+        },
+    };
+    assert_eq!(client.query(DATABASE, first)?, [expected]);
+    for (granularity, count) in [("seconds", 3), ("hours", 2), ("seconds", 3)] {
+        client.run(DATABASE, doc! { "collMod": COLLECTION, "timeseries": { "granularity": granularity } })?;
+        assert_eq!(client.run(DATABASE, doc! { "count": &buckets })?.get_i32("n")?, count);
+        let statistics = client.run(DATABASE, doc! { "collStats": COLLECTION })?;
+        assert_eq!(statistics.get_document("timeseries")?.get_i32("bucketCount")?, count);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_validator_checks_inserts_and_updates() -> Result<()> {
+    let (_server, mut client) = support::start(&[])?;
+    client.run(DATABASE, doc! { "collMod": COLLECTION, "validator": { "n": { "$lt": 3 } } })?;
+    let reply = client.call(&insert(doc! { "ordered": false }, [1, 5, 2].map(reading)).encode())?;
+    assert_eq!((reply.get_i32("n")?, reply.get_array("writeErrors")?.len()), (2, 1));
+    let raise = doc! { "findAndModify": COLLECTION, "query": { "n": 2 }, "update": { "$inc": { "n": 1 } } };
+    assert_eq!(refusal(client.run(DATABASE, raise)).code, 121);
+    assert_eq!(stored_numbers(&mut client)?, [1, 2]);
+    Ok(())
+}
+
+#[test]
+fn a_rollup_can_be_merged_again() -> Result<()> {
+    let (_server, mut client) = support::start(&[])?;
+    let options = doc! { "timeField": "t", "metaField": "m", "onDuplicate": "keepFirst" };
+    client.run(DATABASE, doc! { "create": "totals", "timeseries": options })?;
+    let pipeline = [
+        doc! { "$group": { "_id": "$m", "t": { "$min": "$t" }, "rows": { "$sum": 1 } } },
+        doc! { "$project": { "_id": 0, "m": "$_id", "t": 1, "rows": 1 } },
+        doc! { "$merge": { "into": "totals", "on": ["m", "t"] } },
+    ];
+    for round in 0..2 {
+        insert_readings(&mut client, round * 100..round * 100 + 100)?;
+        client.query(DATABASE, doc! { "aggregate": COLLECTION, "pipeline": &pipeline[..], "cursor": {} })?;
+        let totals =
+            client.query(DATABASE, doc! { "find": "totals", "projection": { "_id": 0, "rows": 1 } })?;
+        assert_eq!(totals, vec![doc! { "rows": 2 * (round as i32 + 1) }; 50]);
+    }
+    Ok(())
+}
+
+#[test]
+fn an_update_is_applied_once_across_a_kill() -> Result<()> {
+    let (mut server, mut client) = support::start(&[])?;
+    insert_readings(&mut client, 0..3)?;
+    let mut command: Document =
+        doc! { "findAndModify": COLLECTION, "sort": { "n": 1 }, "update": { "$inc": { "n": 10 } } };
+    command.extend(retryable(1, 1));
+    let first = client.run(DATABASE, command.clone())?;
+    server.kill()?;
+    server.restart()?;
+    client.reconnect(server.address())?;
+    assert_eq!(client.run(DATABASE, command)?, first);
+    assert_eq!(stored_numbers(&mut client)?, [1, 2, 10]);
+    Ok(())
+}
