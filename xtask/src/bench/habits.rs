@@ -65,10 +65,11 @@ pub fn measure(balde: &Program, options: &Options) -> Result<Habits> {
         figures.push((label, measure::data_set(balde, &data, &mut trials, options.seconds)?));
         Ok(())
     };
+    // First, because the first load of all is slower and would flatter the others.
+    let update_one = update_one(balde, &data(&rows), &rows, &mut rng)?;
     run("in time order", data(&rows))?;
     run("granularity `hours`", DataSet { granularity: "hours", ..data(&rows) })?;
     run("`onDuplicate`", DataSet { on_duplicate: Some("keepLast"), ..data(&rows) })?;
-    let update_one = update_one(balde, &data(&rows), &rows, &mut rng)?;
 
     let alternate = |(index, row): (usize, &Vec<u8>)| {
         if index / hosts % 2 == 0 { Ok(row.clone()) } else { with_first_value_null(row) }
