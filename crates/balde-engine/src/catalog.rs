@@ -8,7 +8,6 @@ use balde_value::{Document, Value, doc};
 use parking_lot::Mutex;
 use uuid::Uuid;
 
-use crate::index_spec::ID_INDEX;
 use crate::{Definition, Namespace, Stored, index_spec};
 
 #[derive(Clone, Debug)]
@@ -75,6 +74,20 @@ impl KvCatalog {
     }
 }
 
+/// The same specification, in memory that it shares with recent equals. Where there are very many
+/// collections, they have the same few indexes.
+fn shared(specification: Document) -> Document {
+    const REMEMBERED: usize = 16;
+    static RECENT: Mutex<Vec<(Vec<u8>, Document)>> = Mutex::new(Vec::new());
+    let (bytes, mut recent) = (specification.to_bytes(), RECENT.lock());
+    if let Some((_, known)) = recent.iter().find(|(known, _)| *known == bytes) {
+        return known.clone();
+    }
+    recent.truncate(REMEMBERED - 1);
+    recent.insert(0, (bytes, specification.clone()));
+    specification
+}
+
 impl Entry {
     /// A new, empty collection. Without `indexes` it gets its automatic one.
     pub(crate) fn new(definition: Definition, mut indexes: Vec<Document>) -> Entry {
@@ -105,7 +118,7 @@ impl Entry {
     }
 
     pub(crate) fn add_index(&mut self, specification: Document, state: IndexState) {
-        self.indexes.push(IndexEntry { id: self.next_index, specification, state });
+        self.indexes.push(IndexEntry { id: self.next_index, specification: shared(specification), state });
         self.next_index += 1;
     }
 
@@ -133,9 +146,7 @@ impl Entry {
             };
             let (id, specification) =
                 (fields.required("id", Options::count)? as u32, fields.required("spec", Options::document)?);
-            // Nearly every collection has this one, so they share its memory.
-            let specification = if specification == *ID_INDEX { ID_INDEX.clone() } else { specification };
-            fields.finish().map(|()| IndexEntry { id, specification, state })
+            fields.finish().map(|()| IndexEntry { id, specification: shared(specification), state })
         };
         let mut fields = Options::new("a catalog entry", &Document::from_bytes(bytes)?);
         let entry = Entry {

@@ -19,6 +19,10 @@ use crate::{Lsn, Rows, Segment, TimeRange};
 /// The most rows that a query may have to sort again because runs were merged.
 const MAX_MERGED_ROWS: usize = 1 << 16;
 
+/// About what a head takes beside its rows, in tables and in the headers of its columns. It counts
+/// where very many collections each have a few rows.
+const OWN_BYTES: usize = 4 << 10;
+
 pub struct Run {
     pub footprint: Footprint,
     pub times: TimeRange,
@@ -99,7 +103,7 @@ impl Head {
     }
 
     pub fn size_bytes(&self) -> usize {
-        self.open.size_bytes() + self.runs.iter().map(|run| run.size_bytes).sum::<usize>()
+        OWN_BYTES + self.open.size_bytes() + self.runs.iter().map(|run| run.size_bytes).sum::<usize>()
     }
 
     /// The first log position that the head depends on, unless it is empty.
