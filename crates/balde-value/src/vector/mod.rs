@@ -26,6 +26,7 @@ mod shred;
 mod summary;
 #[cfg(test)]
 mod tests;
+mod tuples;
 
 pub use bitmap::Bitmap;
 pub use buffer::Buffer;

@@ -4,7 +4,7 @@
 //! those sequences are stored is left to an [`Encoder`]: plainly for the log and for spilled
 //! queries, compressed in segments. Reading checks every invariant of every form.
 
-use super::{Bitmap, Buffer, ByteList, Dict, Docs, Ints, Lane, Lanes, Orders, Raw, Runs, Vector};
+use super::{Bitmap, Buffer, ByteList, Dict, Docs, Ints, Lane, Lanes, Orders, Raw, Runs, Vector, tuples};
 use crate::bson::{MAX_MESSAGE_DEPTH, RawValue};
 use crate::codec::{Malformed, Reader, Result, Writer, require};
 use crate::{ObjectId, Type, Value, with_lane_for, with_lanes};
@@ -102,6 +102,7 @@ const VALUES: u8 = 5;
 const RUNS: u8 = 6;
 const DICT: u8 = 7;
 const UNION: u8 = 8;
+const TUPLES: u8 = 9;
 
 fn role_of(ty: Type) -> Role {
     match ty {
@@ -162,10 +163,16 @@ impl Vector {
                 out.form().push(DOUBLES);
                 out.doubles(doubles);
             }
-            Vector::Raw(raw) => {
-                out.form().extend([RAW, raw.ty() as u8]);
-                write_raw(raw, out);
-            }
+            Vector::Raw(raw) => match tuples::split(raw) {
+                Some((items, numbers)) => {
+                    out.form().extend([TUPLES, items as u8]);
+                    out.doubles(&numbers.into());
+                }
+                None => {
+                    out.form().extend([RAW, raw.ty() as u8]);
+                    write_raw(raw, out);
+                }
+            },
             Vector::Docs(docs) => {
                 out.form().push(DOCS);
                 write_docs(docs, out);
@@ -291,6 +298,7 @@ fn read_vector<'a>(input: &mut impl Decoder<'a>, len: usize, depth: usize) -> Re
         }
         DOUBLES => Vector::Doubles(input.doubles(len)?.into()),
         RAW => Vector::Raw(read_raw(input, len)?),
+        TUPLES => Vector::Raw(tuples::join(input.form().u8()?.into(), len, |count| input.doubles(count))?),
         DOCS => Vector::Docs(read_docs(input, len, depth)?),
         VALUES => Vector::Values(ByteList::read(input, len)?.iter().map(value).collect::<Result<_>>()?),
         RUNS => {
