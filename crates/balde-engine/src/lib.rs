@@ -26,6 +26,7 @@ mod buckets;
 mod catalog;
 mod database;
 mod definition;
+mod gate;
 mod index_spec;
 mod measurements;
 mod namespace;

@@ -86,7 +86,16 @@ impl Snapshots {
             let source: Arc<dyn Source> = match &collection.storage {
                 Storage::Series(series) => {
                     hint.check_for_time_series(&collection.entry)?;
-                    Arc::new(series.source(self.database.unexpired(collection)?))
+                    let source = series.source(self.database.unexpired(collection)?);
+                    // If another has just taken its place, its rows may be gone already.
+                    if self
+                        .database
+                        .collection(&name)
+                        .is_none_or(|current| !Arc::ptr_eq(&current, collection))
+                    {
+                        continue;
+                    }
+                    Arc::new(source)
                 }
                 _ => match TableSource::open(&self.database, &name)? {
                     Some(table) => Arc::new(table.hinted(hint, &collection.entry)?),

@@ -109,7 +109,7 @@ impl TimeSeries {
         ensure!(
             !is_fixed,
             Code::UNKNOWN_FIELD,
-            "collMod can change a time series' granularity and span, and no other of its options"
+            "onDuplicate is set by create, and the time and meta fields by a rebuild"
         );
         if buckets.is_empty() {
             Ok(self.clone())

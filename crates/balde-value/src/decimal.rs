@@ -64,11 +64,14 @@ impl Decimal {
         Some(bid::bid128_from_string(text, EVEN, &mut 0).into())
     }
 
-    /// The nearest decimal, with no trailing zeros in its fraction.
+    /// The nearest decimal. If that is exact, it has no trailing zeros in its fraction.
     pub fn from_f64(double: f64) -> Decimal {
         let digits = Decimal::parse(&format!("{double:.33e}")).unwrap_or_default();
         let Some((mut coefficient, mut exponent)) = digits.parts() else { return digits };
-        while exponent < 0 && coefficient % 10 == 0 {
+        // No double that has more digits has this many zeros after the first 34.
+        let is_exact = coefficient % 10 == 0
+            && format!("{:.70e}", double.abs()).bytes().skip(35).take(37).all(|digit| digit == b'0');
+        while is_exact && exponent < 0 && coefficient % 10 == 0 {
             coefficient /= 10;
             exponent += 1;
         }

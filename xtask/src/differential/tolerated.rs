@@ -35,6 +35,17 @@ pub fn difference(case: &Case, expected: &Answer, actual: &Answer) -> Option<&'s
         Some("MongoDB's $densify can repeat a partition's first value, if that is one step into full bounds")
     } else if uses("$pow") && agree_with(Leeway { margin: Some(0.0), ..case.leeway.clone() }) {
         Some("MongoDB's powers of decimals are off in the last digit: 8 squared is 63.99...9")
+    } else if uses("$pow") && "0E-6176".parse().is_ok_and(|zero| expects(Bson::Decimal128(zero))) {
+        Some("MongoDB gives 0 for the decimal 10 to the power of 0")
+    } else if uses("$setField")
+        && uses("$unsetField")
+        && agree_with(Leeway { relax: doc! { "": "deep" }, ..case.leeway.clone() })
+    {
+        Some("MongoDB puts a field that is unset and set again in its old place")
+    } else if uses("$setWindowFields") && case.command.to_string().contains(r#""sortBy": { "o.y.z""#) {
+        Some(
+            "MongoDB's $top in a window sorts a path into an empty array before null, unlike its $sort and $group",
+        )
     } else if projects_after_writing(case)
         && agree_with(Leeway { relax: doc! { "": "deep" }, ..case.leeway.clone() })
     {

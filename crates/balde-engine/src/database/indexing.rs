@@ -24,15 +24,15 @@ pub struct IndexCounts {
     pub made_collection: bool,
 }
 
-/// The sole right to add and remove the indexes of one collection.
-struct Turn<'a> {
+/// The sole right to add and remove the indexes of one collection, or to rebuild it.
+pub(super) struct Turn<'a> {
     database: &'a Database,
     name: Namespace,
     uuid: Uuid,
 }
 
 impl<'a> Turn<'a> {
-    fn take(database: &'a Database, collection: &Collection) -> Result<Turn<'a>> {
+    pub(super) fn take(database: &'a Database, collection: &Collection) -> Result<Turn<'a>> {
         collection.check_not_view()?;
         let (busy, became_free) = &database.indexing;
         became_free.wait_while(&mut busy.lock(), |busy| !busy.insert(collection.entry.uuid));
@@ -40,7 +40,7 @@ impl<'a> Turn<'a> {
     }
 
     /// The collection as it is now, which may be under another name.
-    fn collection(&self) -> Result<Arc<Collection>> {
+    pub(super) fn collection(&self) -> Result<Arc<Collection>> {
         let is_ours = |collection: &Collection| collection.entry.uuid == self.uuid;
         let found = self.database.collection(&self.name).filter(|named| is_ours(named));
         let found = found.or_else(|| self.database.collections_where(is_ours).pop());

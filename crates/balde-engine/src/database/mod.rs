@@ -3,6 +3,7 @@
 mod collections;
 mod expiry;
 mod indexing;
+mod rebuild;
 mod statistics;
 
 use std::collections::BTreeMap;

@@ -9,6 +9,7 @@ use hashbrown::{HashMap, HashSet};
 use super::duplicates::{Key, Policy, Rule};
 use super::{Turn, Writer, checked_rows, refusal, to_rows};
 use crate::Stored;
+use crate::gate::Changes;
 use crate::scan::Place;
 use crate::time_series::OnDuplicate;
 use crate::write::Batch;
@@ -47,6 +48,12 @@ impl Writer<'_> {
             self.commit(removals, rows, batch)
         };
         let lsn = commit();
+        // A collection that is being copied has no rule, so every good document was stored.
+        if let Some(feed) = turn.feed().filter(|_| lsn.is_ok()) {
+            let mut changes = Changes::default();
+            sorting.documents.iter().for_each(|document| changes.note(None, Some(document)));
+            feed.push(changes);
+        }
         batch.commit_ended(lsn)
     }
 

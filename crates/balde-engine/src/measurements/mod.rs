@@ -14,6 +14,7 @@ use balde_value::{Malformed, Type, Vector};
 use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use self::duplicates::{Latest, Rule};
+use crate::gate::{Feed, Gate};
 use crate::ordinary::Schema;
 use crate::scan::SeriesSource;
 use crate::write::{Batch, Write, check_document};
@@ -29,18 +30,30 @@ pub struct Measurements {
 
 #[derive(Default)]
 struct Writing {
-    /// A write by an older entry might not know of a unique index.
-    min_version: i64,
+    gate: Gate,
     latest: Option<Box<Latest>>,
 }
 
 /// Writers go side by side, unless they have to look for duplicates.
 enum Turn<'a> {
-    Shared { _guard: RwLockReadGuard<'a, Writing> },
+    Shared(RwLockReadGuard<'a, Writing>),
     Alone(RwLockWriteGuard<'a, Writing>),
 }
 
+impl Turn<'_> {
+    fn feed(&self) -> Option<&Feed> {
+        match self {
+            Turn::Shared(writing) => writing.gate.feed.as_deref(),
+            Turn::Alone(writing) => writing.gate.feed.as_deref(),
+        }
+    }
+}
+
 impl Measurements {
+    pub fn with_gate<T>(&self, act: impl FnOnce(&mut Gate) -> T) -> T {
+        act(&mut self.writing.write().gate)
+    }
+
     pub fn new(generation: Arc<Generation>, fields: SeriesFields) -> Measurements {
         Measurements { generation, fields, writing: Arc::default() }
     }
@@ -85,11 +98,11 @@ impl<'a> Writer<'a> {
         let version = self.collection.entry.version;
         if self.rule.is_none() {
             let guard = self.series.writing.read();
-            return (version >= guard.min_version).then_some(Turn::Shared { _guard: guard });
+            return (version >= guard.gate.min_version).then_some(Turn::Shared(guard));
         }
         let mut guard = self.series.writing.write();
-        guard.min_version = guard.min_version.max(version);
-        (version == guard.min_version).then_some(Turn::Alone(guard))
+        guard.gate.min_version = guard.gate.min_version.max(version);
+        (version == guard.gate.min_version).then_some(Turn::Alone(guard))
     }
 
     fn latest<'t>(&self, turn: &'t mut Turn) -> &'t mut Latest {

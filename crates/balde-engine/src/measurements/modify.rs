@@ -7,13 +7,14 @@
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use balde_query::{Context, Filter, Result, SortKeys};
+use balde_query::{Context, Filter, Parser, Result, SortKeys};
 use balde_store::{Removal, Store};
-use balde_value::{Document, Fields, ObjectId, Value};
-use hashbrown::HashSet;
+use balde_value::{Document, Fields, ObjectId, Value, doc};
+use hashbrown::{HashMap, HashSet};
 
 use super::{Measurements, Turn, Writer, checked_rows, refusal};
 use crate::Stored;
+use crate::gate::Changes;
 use crate::scan::{Found, Place, SeriesSource};
 use crate::write::{Batch, Effect, Image, Parsed};
 
@@ -28,6 +29,8 @@ struct Step {
     added_bytes: usize,
     /// Whether a row takes a new unique key, which the next row's check has to see.
     takes_key: bool,
+    /// For the gate's feed, if it has one.
+    fed: Changes,
 }
 
 struct Changing<'a> {
@@ -52,11 +55,51 @@ impl Measurements {
         store.flush(&self.generation).stored().map(|()| self.source(visible))
     }
 
+    /// Deletes, for each of `documents`, one row that equals it but for the order of keys.
+    pub(crate) fn remove_each(
+        &self,
+        store: &Store,
+        documents: &[Vec<u8>],
+        context: &Arc<Context>,
+    ) -> Result<()> {
+        let identity = |row: &Value| doc! {"": row.with_sorted_keys()}.to_bytes();
+        let (mut wanted, mut times) = (HashMap::<Vec<u8>, usize>::new(), Vec::new());
+        for document in documents {
+            let row = Value::from(Document::from_bytes(document)?);
+            times.push(row.field(&self.fields.time).clone());
+            *wanted.entry(identity(&row)).or_default() += 1;
+        }
+        let filter = Parser::new(context.clone())
+            .filter(&Document::from_iter([(self.fields.time.clone(), doc! {"$in": times}.into())]))?;
+        self.remove_picked(store, &filter, context, |found, removal| {
+            let mut rows = found.documents(&Fields::All)?.to_values().into_vec().into_iter();
+            let mut take =
+                |row: Value| wanted.get_mut(&identity(&row)).filter(|left| **left > 0).map(|left| *left -= 1);
+            removal.rows.retain(|_| rows.next().and_then(&mut take).is_some());
+            Ok(())
+        })
+    }
+
     /// Deletes the rows that pass, expired or not.
     pub(crate) fn remove_where(&self, store: &Store, filter: &Filter, context: &Arc<Context>) -> Result<()> {
+        self.remove_picked(store, filter, context, |_, _| Ok(()))
+    }
+
+    /// `pick` may spare some of the rows that pass.
+    fn remove_picked(
+        &self,
+        store: &Store,
+        filter: &Filter,
+        context: &Arc<Context>,
+        mut pick: impl FnMut(&Found, &mut Removal) -> Result<()>,
+    ) -> Result<()> {
         let _pinned = self.generation.pin_segments();
         let remove = |found: Found| {
-            store.change(&self.generation, vec![found.removal()], None, Vec::new(), None).stored()?;
+            let mut removal = found.removal();
+            pick(&found, &mut removal)?;
+            if !removal.rows.is_empty() {
+                store.change(&self.generation, vec![removal], None, Vec::new(), None).stored()?;
+            }
             Ok(ControlFlow::Continue(()))
         };
         self.stored_source(store, Filter::ALWAYS, filter, context)?
@@ -136,6 +179,9 @@ impl Changing<'_> {
         refusal(&document, &series.fields.time)?.map_or(Ok(()), Err)?;
         validator.map_or(Ok(()), |schema| schema.validate(&document, old, context))?;
         step.takes_key |= self.claim_key(&document, old)?;
+        if self.turn.feed().is_some() {
+            step.fed.note(None, Some(&document));
+        }
         step.added_bytes += document.len();
         step.added.push(document);
         Ok(())
@@ -165,6 +211,9 @@ impl Changing<'_> {
         let new = self.parsed.rewrite(&old, effect, self.writer.context)?;
         if new.as_ref() != Some(&old) {
             new.map_or(Ok(()), |new| self.add(new, Some(&old), step))?;
+            if self.turn.feed().is_some() {
+                step.fed.note(Some(&old), None);
+            }
             step.removed.push(row);
             effect.modified += 1;
         }
@@ -173,7 +222,7 @@ impl Changing<'_> {
 
     fn change_all(&mut self, found: &Found, effect: &mut Effect, batch: &mut Batch) -> Result<()> {
         let (place, mut step) = (found.removal(), Step::default());
-        if self.parsed.is_delete() {
+        if self.parsed.is_delete() && self.turn.feed().is_none() {
             (effect.matched, effect.modified) =
                 (effect.matched + place.rows.len(), effect.modified + place.rows.len());
             step.removed = place.rows.clone();
@@ -195,7 +244,7 @@ impl Changing<'_> {
     fn commit(
         &self,
         place: Option<&Removal>,
-        Step { removed, added, .. }: Step,
+        Step { removed, added, fed, .. }: Step,
         batch: &mut Batch,
     ) -> Result<()> {
         let removal = place.filter(|_| !removed.is_empty()).map(|place| Removal {
@@ -207,6 +256,9 @@ impl Changing<'_> {
         let rows =
             (!documents.is_empty()).then(|| checked_rows(&documents, &self.writer.series.fields)).transpose();
         let lsn = rows.and_then(|rows| self.writer.commit(removal.into_iter().collect(), rows, batch));
+        if let Some(feed) = self.turn.feed().filter(|_| lsn.is_ok()) {
+            feed.push(fed);
+        }
         batch.commit_ended(lsn)
     }
 }

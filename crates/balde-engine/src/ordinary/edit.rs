@@ -18,6 +18,7 @@ use super::counts::Counts;
 use super::index::{Index, Keys};
 use super::{COUNTS_PREFIX, Schema, Writing, go_on_if, record_in};
 use crate::database::Storage;
+use crate::gate::Changes;
 use crate::write::check_document;
 use crate::{Collection, Database, Stored};
 
@@ -35,6 +36,8 @@ pub struct Edit<'a> {
     changes: Vec<Change>,
     pending_bytes: usize,
     has_deletes: bool,
+    /// For the gate's feed, if it has one.
+    fed: Changes,
     /// The unique keys in `changes`, and the record that each now belongs to.
     claimed: HashMap<Vec<u8>, Option<u64>>,
     /// For a capped collection: the records that this edit inserted, and their documents.
@@ -81,11 +84,11 @@ impl<'a> Edit<'a> {
     ) -> Result<Option<Edit<'a>>> {
         let Storage::Table(table) = &collection.storage else { unreachable!("only tables are edited") };
         let (schema, mut writing) = (database.schema(collection)?, table.writing.lock());
-        if collection.entry.version < writing.min_version {
+        if collection.entry.version < writing.gate.min_version {
             return Ok(None);
         }
         // What this edit puts in a new index, one by an older entry would not take out again.
-        writing.min_version = collection.entry.version;
+        writing.gate.min_version = collection.entry.version;
         let mut counts = writing
             .counts
             .clone()
@@ -102,6 +105,7 @@ impl<'a> Edit<'a> {
             changes,
             pending_bytes: 0,
             has_deletes: false,
+            fed: Changes::default(),
             claimed,
             inserted,
         }))
@@ -219,6 +223,9 @@ impl<'a> Edit<'a> {
             }
         }
         self.reindex(&self.schema.indexes, record, old, new.as_deref())?;
+        if self.writing.gate.feed.is_some() {
+            self.fed.note(old, new.as_deref());
+        }
         self.counts.replace(old, new.as_deref());
         self.pending_bytes += new.as_ref().map_or(0, Vec::len);
         if new.is_none() {
@@ -345,6 +352,7 @@ impl<'a> Edit<'a> {
         let store = &self.database.store;
         let lsn =
             if changes.is_empty() { store.shard().last_lsn() } else { store.write(changes).stored()? };
+        self.writing.gate.feed.iter().for_each(|feed| feed.push(std::mem::take(&mut self.fed)));
         self.writing.counts = Some(self.counts.clone());
         Ok(lsn)
     }

@@ -22,7 +22,7 @@ use std::ops::ControlFlow;
 
 use balde_query::Result;
 use balde_store::{Change, KvRead, Store, after_prefix};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use uuid::Uuid;
 
 use self::counts::Counts;
@@ -32,6 +32,7 @@ pub use self::modify::{Search, modify};
 pub use self::schema::Schema;
 pub use self::source::TableSource;
 use crate::Stored;
+use crate::gate::Gate;
 
 const COUNTS_PREFIX: u8 = b'o';
 const DOCUMENT_PREFIX: u8 = b'd';
@@ -122,25 +123,33 @@ pub struct Table {
     pub keyspace: Keyspace,
     /// Held from reading what a write depends on until it is committed.
     writing: Mutex<Writing>,
+    /// Shared by the statements that take `writing` step by step, for as long as they run.
+    pub long_statements: RwLock<()>,
 }
 
 #[derive(Default)]
 struct Writing {
-    /// A write that looked up an earlier version of the catalog entry has to look again.
-    min_version: i64,
+    gate: Gate,
     /// As they were last committed, once they have been read.
     counts: Option<Counts>,
 }
 
 impl Table {
     pub fn new(generation: Uuid) -> Table {
-        Table { keyspace: Keyspace(generation), writing: Mutex::default() }
+        Table {
+            keyspace: Keyspace(generation),
+            writing: Mutex::default(),
+            long_statements: RwLock::default(),
+        }
     }
 
     /// Waits for writes that go by this version of the catalog entry, and admits no more.
     pub fn retire_version(&self, version: i64) {
-        let mut writing = self.writing.lock();
-        writing.min_version = writing.min_version.max(version.saturating_add(1));
+        self.with_gate(|gate| gate.min_version = gate.min_version.max(version.saturating_add(1)));
+    }
+
+    pub fn with_gate<T>(&self, act: impl FnOnce(&mut Gate) -> T) -> T {
+        act(&mut self.writing.lock().gate)
     }
 
     /// Deletes a table that no catalog entry points to any more.

@@ -15,6 +15,7 @@ use super::access::Reading;
 use super::hint::Choice;
 use super::walk::{Step, Walk};
 use super::{Edit, TableSource};
+use crate::database::Storage;
 use crate::write::{Batch, Effect, Image, Parsed};
 use crate::{Collection, Database};
 
@@ -164,7 +165,11 @@ pub fn modify(
     let choice = parsed.hint.choose(database.schema(collection)?, &collection.entry)?;
     let search = Search { sort: parsed.sort.clone(), choice, ..Search::new(parsed.filter.clone()) };
     let (statement, mut effect) = (OnTable { parsed, search }, Effect::default());
-    if parsed.statement.many {
+    if let (true, Storage::Table(table)) = (parsed.statement.many, &collection.storage) {
+        let _running = table.long_statements.read();
+        if table.with_gate(|gate| collection.entry.version < gate.min_version) {
+            return Ok(());
+        }
         statement.change_many(database, collection, batch, &mut effect)?;
         if effect.matched > 0 || !parsed.statement.upserts() {
             batch.finish(effect);

@@ -7,5 +7,6 @@ mod damage;
 mod duplicates;
 mod harness;
 mod ordinary;
+mod rebuild;
 mod round_trip;
 mod scans;

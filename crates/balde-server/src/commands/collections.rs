@@ -43,7 +43,16 @@ pub fn compact(command: &mut Command) -> Result<Document> {
 }
 
 pub fn modify(command: &mut Command) -> Result<Document> {
-    command.database().modify(&command.namespace()?, &command.options.take_rest())
+    let names_field = |options: &&Document| options.contains("timeField") || options.contains("metaField");
+    let Some(options) = command.options.peek("timeseries").as_document().filter(names_field).cloned() else {
+        return command.database().modify(&command.namespace()?, &command.options.take_rest());
+    };
+    command.options.take("timeseries");
+    command.options.finish()?;
+    command
+        .database()
+        .rebuild(&command.namespace()?, &options, &command.write_context())
+        .map(|()| Document::new())
 }
 
 pub fn rename(command: &mut Command) -> Result<Document> {
