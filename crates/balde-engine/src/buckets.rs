@@ -4,14 +4,17 @@
 //! whenever somebody asks, and so they follow the collection's present span.
 
 use std::cmp::Ordering;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use balde_query::{Collator, Context, Parser, Result, Scan, ScanRequest, Source, scan_stream};
+use balde_store::{FieldBytes, TimeRange};
 use balde_value::{Document, ObjectId, Str, Value, Vector, doc};
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
+use xxhash_rust::xxh3::xxh3_64;
 
-use crate::TimeSeries;
 use crate::scan::SeriesSource;
+use crate::{Stored, TimeSeries};
 
 const MAX_ROWS: usize = 1000;
 /// Counted in memory. It keeps a bucket of several rows well under the size of a document.
@@ -107,10 +110,29 @@ impl Buckets {
         })
     }
 
-    /// How many there are, if none is cut short by its size.
-    pub fn count(&self, context: &Arc<Context>) -> Result<u64> {
-        let mut next = self.cut(false, context)?;
-        std::iter::from_fn(|| next().transpose()).map(|bucket| bucket.map(|_| 1)).sum()
+    /// What `collStats` shows. Buckets are counted as if none were cut short by its size.
+    pub fn statistics(&self, context: &Arc<Context>) -> Result<Document> {
+        let (mut next, mut series) = (self.cut(false, context)?, HashSet::new());
+        let (mut buckets, mut rows) = (0, 0);
+        while let Some(bucket) = next()? {
+            series.insert(xxh3_64(&bucket.series));
+            (buckets, rows) = (buckets + 1, rows + bucket.rows.len());
+        }
+        let (names, mut fields) = (&self.options.fields, BTreeMap::<Str, u64>::new());
+        for segment in self.measurements.snapshot.stored_segments(TimeRange::ALL) {
+            context.check()?;
+            let FieldBytes { time, meta, others } = segment.field_bytes().stored()?;
+            let own =
+                [(names.time.clone(), time)].into_iter().chain(names.meta.clone().map(|name| (name, meta)));
+            own.chain(others).for_each(|(name, bytes)| *fields.entry(name).or_default() += bytes);
+        }
+        let number = |count: usize| Value::narrowest(count as i64);
+        Ok(doc! {
+            "bucketCount": number(buckets),
+            "numMeasurements": number(rows),
+            "numSeries": number(series.len()),
+            "fieldBytes": fields.into_iter().map(|(name, bytes)| (name, number(bytes as usize))).collect::<Document>(),
+        })
     }
 
     /// In MongoDB's version 1, where a column is a document keyed by the numbers of its rows.

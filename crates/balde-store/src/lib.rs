@@ -41,7 +41,7 @@ pub use kv::{KvRead, MAX_KEY_BYTES, after_prefix};
 pub use marks::{Marks, Removal};
 pub use record::{Change, Destination, Record};
 pub use rows::Rows;
-pub use segment::{Layout, SERIES_PER_BLOCK, Segment, SegmentInfo, Table, TimeRange};
+pub use segment::{FieldBytes, Layout, SERIES_PER_BLOCK, Segment, SegmentInfo, Table, TimeRange};
 pub use shard_store::{LocalShardStore, ShardStore};
 pub use store::{Limits, Store};
 

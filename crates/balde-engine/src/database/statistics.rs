@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use balde_query::{Collator, Context, Filter, Find, Parser, Result};
-use balde_value::Str;
+use balde_value::{Document, Str};
 
 use super::{Collection, Database, Storage};
 use crate::Namespace;
@@ -77,8 +77,12 @@ impl Database {
     }
 
     /// Nothing unless the collection is a time series.
-    pub fn bucket_count(&self, collection: &Collection, context: &Arc<Context>) -> Result<Option<u64>> {
-        self.buckets_of(collection)?.map(|buckets| buckets.count(context)).transpose()
+    pub fn series_statistics(
+        &self,
+        collection: &Collection,
+        context: &Arc<Context>,
+    ) -> Result<Option<Document>> {
+        self.buckets_of(collection)?.map(|buckets| buckets.statistics(context)).transpose()
     }
 
     /// Reads every document and index entry. Returns how many documents there are, and what is wrong.

@@ -31,15 +31,8 @@ fn storage(command: &Command, collection: Option<&Collection>, scale: u64) -> Re
     collection.map_or(Ok(()), Collection::check_not_view)?;
     let sizes = collection.map_or(Ok(Statistics::default()), |collection| database.statistics(collection))?;
     let options = collection.map(|collection| collection.entry.definition.to_options()).unwrap_or_default();
-    let buckets = collection
-        .map_or(Ok(None), |collection| database.bucket_count(collection, &watched_context(command)))?;
-    let time_series = collection.zip(buckets).map(|(Collection { name, .. }, buckets)| {
-        doc! {
-            "bucketsNs": format!("{}.system.buckets.{}", name.database, name.collection),
-            "bucketCount": number(buckets),
-            "numMeasurements": number(sizes.documents),
-        }
-    });
+    let time_series = collection
+        .map_or(Ok(None), |collection| database.series_statistics(collection, &watched_context(command)))?;
     let indexes = sizes.index_bytes.iter().map(|(name, bytes)| (name.clone(), number(bytes / scale)));
     Ok(doc! {
         "size": number(sizes.data_bytes / scale),

@@ -267,6 +267,10 @@ impl ColumnIndex {
         self.entry(block).map(|(_, entry)| &entry.summary).filter(|summary| !summary.0.is_empty()).cloned()
     }
 
+    pub fn page_bytes(&self, block: usize) -> u64 {
+        self.entry(block).map_or(0, |(_, entry)| (entry.form.len() + entry.data.len) as u64)
+    }
+
     pub fn load_page(&self, home: &Home, block: usize) -> Result<Vector> {
         let (models, entry) =
             self.entry(block).ok_or_else(|| Error::corrupt(home.path(), 0, "a page is missing"))?;

@@ -10,6 +10,7 @@
 mod codec;
 mod file;
 mod pages;
+mod sizes;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -22,6 +23,7 @@ use parking_lot::Mutex;
 use self::file::{ColumnIndex, Directory};
 pub use self::file::{Home, encode};
 pub use self::pages::Pages;
+pub use self::sizes::FieldBytes;
 use crate::Weigh;
 use crate::cache::{Cache, Slot};
 use crate::error::{Error, Result};

@@ -1,6 +1,9 @@
 //! What a time series offers beyond inserts and queries.
 
+use std::time::Duration;
+
 use anyhow::Result;
+use balde_testkit::Message;
 use bson::{DateTime, Document, doc};
 
 use crate::support::{
@@ -89,5 +92,53 @@ fn an_update_is_applied_once_across_a_kill() -> Result<()> {
     client.reconnect(server.address())?;
     assert_eq!(client.run(DATABASE, command)?, first);
     assert_eq!(stored_numbers(&mut client)?, [1, 2, 10]);
+    Ok(())
+}
+
+#[test]
+fn statistics_count_series_and_the_bytes_of_each_field() -> Result<()> {
+    let (_server, mut client) = support::start(&[])?;
+    client.insert(&insert(doc! {}, (0..200).map(|n| support::heavy_reading(n, 1000))).encode())?;
+    support::compact(&mut client)?;
+    let statistics = client.run(DATABASE, doc! { "collStats": COLLECTION })?;
+    let statistics = statistics.get_document("timeseries")?;
+    assert_eq!((statistics.get_i32("numMeasurements")?, statistics.get_i32("numSeries")?), (200, 50));
+    let bytes = |name| statistics.get_document("fieldBytes")?.get_i32(name);
+    assert!((200_000..210_000).contains(&bytes("payload")?));
+    assert!([bytes("t")?, bytes("m")?, bytes("n")?].iter().all(|bytes| (1..2000).contains(bytes)));
+    Ok(())
+}
+
+#[test]
+fn a_measurement_may_fill_a_document() -> Result<()> {
+    let (_server, mut client) = support::start(&[])?;
+    let large = support::heavy_reading(1, (16 << 20) - 200);
+    client.insert(&insert(doc! {}, [large.clone()]).encode())?;
+    client.run(
+        DATABASE,
+        doc! { "update": COLLECTION, "updates": [{ "q": {}, "u": { "$inc": { "n": 1 } } }] },
+    )?;
+    support::compact(&mut client)?;
+    let found = client.query(DATABASE, doc! { "find": COLLECTION, "filter": { "n": 2 } })?;
+    assert!(found.len() == 1 && found[0].get("payload") == large.get("payload"));
+    Ok(())
+}
+
+#[test]
+fn a_kill_during_a_regrouping_loses_nothing() -> Result<()> {
+    let (mut server, mut client) = support::start(&[])?;
+    insert_readings(&mut client, 0..50_000)?;
+    for (delay_ms, field) in [(0, "n"), (3, "m"), (10, "n"), (30, "m"), (100, "n")] {
+        client.send(
+            &Message::new(DATABASE, doc! { "collMod": COLLECTION, "timeseries": { "metaField": field } })
+                .encode(),
+        )?;
+        std::thread::sleep(Duration::from_millis(delay_ms));
+        server.kill()?;
+        server.restart()?;
+        client.reconnect(server.address())?;
+        assert!(stored_numbers(&mut client)?.into_iter().eq(0..50_000), "killed after {delay_ms} ms");
+        assert_eq!(client.query(DATABASE, doc! { "listCollections": 1 })?.len(), 1);
+    }
     Ok(())
 }
