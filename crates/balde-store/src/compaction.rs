@@ -24,7 +24,17 @@ fn merge_bytes(info: &SegmentInfo) -> usize {
     info.flat_bytes + info.meta_bytes
 }
 
-fn is_settled(info: &SegmentInfo, max_bytes: usize) -> bool {
+/// Whether two segments of like size have mostly the same times, so that each has only a sample of
+/// every series, which compresses badly.
+fn interleave(a: &SegmentInfo, b: &SegmentInfo) -> bool {
+    let is_alike = 8 * a.rows.min(b.rows) >= a.rows.max(b.rows);
+    is_alike && 2.0 * a.times.intersection(b.times).width() > a.times.union(b.times).width()
+}
+
+fn is_settled(info: &SegmentInfo, neighbours: &[&SegmentInfo], max_bytes: usize) -> bool {
+    if neighbours.iter().any(|other| interleave(info, other)) {
+        return merge_bytes(info) > max_bytes;
+    }
     merge_bytes(info) > max_bytes / 2
         || info.rows > MAX_ROWS / 2
         || info.rows >= SETTLED_ROWS.max(info.series * SETTLED_ROWS_PER_SERIES)
@@ -81,10 +91,16 @@ impl Shared {
                 continue;
             }
             let marks = generation.state.lock().marks.clone();
-            let mut candidates = generation.state.lock().segments.to_vec();
-            candidates.retain(|segment| {
-                !is_settled(segment.info(), max_bytes) && !segment.stands_alone.load(Relaxed)
-            });
+            let all = generation.state.lock().segments.clone();
+            let is_candidate = |&(index, segment): &(usize, &Arc<Segment>)| {
+                let neighbours = [index.wrapping_sub(1), index + 1]
+                    .into_iter()
+                    .filter_map(|index| Some(all.get(index)?.info()));
+                !is_settled(segment.info(), &neighbours.collect::<Vec<_>>(), max_bytes)
+                    && !segment.stands_alone.load(Relaxed)
+            };
+            let candidates: Vec<_> =
+                all.iter().enumerate().filter(is_candidate).map(|(_, segment)| segment.clone()).collect();
             let infos: Vec<_> = candidates.iter().map(|segment| segment.info()).collect();
             let Some(stretch) = choose(&infos, max_bytes, eager) else { break };
 
