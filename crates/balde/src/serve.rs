@@ -47,6 +47,16 @@ fn default_memory() -> Result<usize> {
     Ok((limits.fold(system.total_memory(), u64::min) as usize / 4).max(MIN_MEMORY_BYTES))
 }
 
+/// The allocator keeps freed memory for a while, which took a 128 MB server up to 168 MB during a
+/// load. Returning it at once prevents that but can halve the load rate, so larger budgets do not.
+#[allow(unsafe_code)]
+fn return_memory_at_once_if_tight(memory_bytes: usize) {
+    if memory_bytes < 512 << 20 {
+        // SAFETY: the call is not thread-safe, and no thread that allocates has been started yet.
+        unsafe { libmimalloc_sys::mi_option_set(libmimalloc_sys::mi_option_purge_delay, 0) };
+    }
+}
+
 pub fn run(arguments: Arguments) -> Result<()> {
     tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
     let mut signals = Signals::new([SIGTERM, SIGINT])?;
@@ -54,6 +64,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
         .memory
         .map_or_else(default_memory, Ok)
         .context("cannot tell how much memory there is; give --memory")?;
+    return_memory_at_once_if_tight(memory);
     let database = Database::open(&arguments.dbpath, Config::for_memory(memory))
         .map_err(|error| anyhow!(error.message))?;
 
