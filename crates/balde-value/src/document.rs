@@ -60,6 +60,11 @@ impl Document {
         }
     }
 
+    /// The document in a field, or an empty one if the field holds none.
+    pub fn part(&self, name: &str) -> Document {
+        self.get(name).as_document().cloned().unwrap_or_default()
+    }
+
     /// Replaces a field in place or appends it. A missing value removes it.
     pub fn set(&mut self, name: &str, value: impl Into<Value>) {
         match (self.position(name), value.into()) {

@@ -31,22 +31,18 @@ fn cutoffs(entry: &Entry, now_ms: i64) -> Vec<Document> {
     entry.ready_indexes().filter_map(|index| of_index(&index.specification)).chain(own).collect()
 }
 
-fn part(cutoff: &Document, name: &str) -> Document {
-    cutoff.get(name).as_document().cloned().unwrap_or_default()
-}
-
 fn compare(cutoff: &Document, operator: &str) -> Document {
     let test = Document::from_iter([(Str::from(operator), cutoff.get("until").clone())]);
     Document::from_iter([(cutoff.get("field").as_str().unwrap_or_default().into(), test.into())])
 }
 
 fn expired(cutoff: &Document) -> Document {
-    doc! {"$and": Value::from_iter([compare(cutoff, "$lte"), part(cutoff, "filter")])}
+    doc! {"$and": Value::from_iter([compare(cutoff, "$lte"), cutoff.part("filter")])}
 }
 
 /// The opposite of [`expired`] for measurements, in the form that prunes best.
 fn unexpired(cutoff: &Document) -> Document {
-    let (is_recent, covered) = (compare(cutoff, "$gt"), part(cutoff, "filter"));
+    let (is_recent, covered) = (compare(cutoff, "$gt"), cutoff.part("filter"));
     if covered.is_empty() {
         is_recent
     } else {
@@ -71,7 +67,7 @@ impl Database {
 
     fn compile(&self, cutoff: &Document, filter: fn(&Document) -> Document) -> Result<Filter> {
         let mut parser = self.parser();
-        parser.collator = Collator::parse(&part(cutoff, "collation"))?;
+        parser.collator = Collator::parse(&cutoff.part("collation"))?;
         parser.filter(&filter(cutoff))
     }
 
@@ -100,9 +96,7 @@ impl Database {
         let (cutoffs, context) = (self.all_cutoffs(&collection.entry), Arc::new(self.context()));
         let Storage::Series(series) = &collection.storage else {
             let delete = |cutoff: &Document| {
-                let collation = Some(part(cutoff, "collation"))
-                    .filter(|own| !own.is_empty())
-                    .or(Some(doc! {"locale": "simple"}));
+                let collation = Some(cutoff.part("collation"));
                 let statement =
                     Modify { many: true, collation, ..Modify::new(expired(cutoff), Action::Delete) };
                 (collection.name.clone(), Statement::Modify(statement))

@@ -205,12 +205,7 @@ pub fn modify_index(entry: &mut Entry, change: &Document) -> Result<Document> {
     let (mut reply, is_id) = (Document::new(), index.get("name").as_str() == Some(ID_INDEX_NAME));
     if !expiry.is_missing() {
         ensure!(!is_id, invalid, "the _id index cannot expire documents");
-        let seconds = index_spec::parse_expiry(
-            &expiry,
-            &index.get("key").as_document().cloned().unwrap_or_default(),
-            &entry.definition,
-            invalid,
-        )?;
+        let seconds = index_spec::parse_expiry(&expiry, &index.part("key"), &entry.definition, invalid)?;
         let long = |seconds: &Value| seconds.as_exact_i64();
         reply.extend(doc! {"expireAfterSeconds_old": long(index.get("expireAfterSeconds")), "expireAfterSeconds_new": long(&seconds)});
         index.set("expireAfterSeconds", seconds);

@@ -79,8 +79,8 @@ impl Rule {
             .filter(|index| index.state != IndexState::Removing)
             .map(|index| &index.specification);
         let Some(index) = kept_up.find(|index| index.contains("unique")) else { return Ok(None) };
-        let part = |name| index.get(name).as_document().cloned().unwrap_or_default();
-        let paths = part("key")
+        let paths = index
+            .part("key")
             .iter()
             .filter(|(path, _)| **path != names.time)
             .map(|(path, _)| Path::parse(path))
@@ -89,7 +89,7 @@ impl Rule {
             policy: Policy::Refuse(index.clone()),
             names,
             paths,
-            collator: Collator::parse(&part("collation"))?,
+            collator: Collator::parse(&index.part("collation"))?,
         }))
     }
 

@@ -87,12 +87,11 @@ impl Index {
 
     fn compile_afresh(entry: &IndexEntry, parser: &Parser) -> Result<Option<Arc<Index>>> {
         let specification = entry.specification.clone();
-        let part = |name| specification.get(name).as_document().cloned().unwrap_or_default();
-        let (key, mut parser) = (part("key"), parser.clone());
+        let (key, mut parser) = (specification.part("key"), parser.clone());
         if !has_entries(&key) {
             return Ok(None);
         }
-        parser.collator = Collator::parse(&part("collation"))?;
+        parser.collator = Collator::parse(&specification.part("collation"))?;
         let order = |(_, kind): (&Str, &Value)| match kind.as_f64() {
             Some(sign) if sign < 0.0 => Order::Descending,
             Some(_) => Order::Ascending,
@@ -102,7 +101,7 @@ impl Index {
             id: entry.id,
             paths: key.iter().map(|(path, _)| Path::parse(path)).collect(),
             orders: key.iter().map(order).collect(),
-            partial: Some(parser.filter(&part("partialFilterExpression"))?)
+            partial: Some(parser.filter(&specification.part("partialFilterExpression"))?)
                 .filter(|filter| !filter.is_always())
                 .map(Box::new),
             collator: parser.collator,

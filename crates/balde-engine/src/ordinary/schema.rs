@@ -53,9 +53,13 @@ impl Schema {
         indexes.shrink_to_fit();
         let mut locations = Vec::new();
         for index in kept {
-            let part = |name| index.specification.get(name).as_document().cloned().unwrap_or_default();
-            for (path, _) in part("key").iter().filter(|(_, kind)| kind.as_str() == Some("2dsphere")) {
-                locations.push((Path::parse(path), parser.filter(&part("partialFilterExpression"))?));
+            for (path, _) in
+                index.specification.part("key").iter().filter(|(_, kind)| kind.as_str() == Some("2dsphere"))
+            {
+                locations.push((
+                    Path::parse(path),
+                    parser.filter(&index.specification.part("partialFilterExpression"))?,
+                ));
             }
         }
         let mut validator = None;

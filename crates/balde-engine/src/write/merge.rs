@@ -78,11 +78,10 @@ impl Merge {
     fn check_index(&self, into: Option<&Collection>) -> Result<bool> {
         let collation = self.collator.specification();
         let identifies = |index: &&Document| {
-            let part = |name| index.get(name).as_document().cloned().unwrap_or_default();
-            let (key, is_id) = (part("key"), index.get("name").as_str() == Some(ID_INDEX_NAME));
+            let (key, is_id) = (index.part("key"), index.get("name").as_str() == Some(ID_INDEX_NAME));
             let is_whole = (is_id || index.contains("unique")) && !index.contains("partialFilterExpression");
             let is_on = key.len() == self.on.len() && key.iter().all(|(name, _)| self.on.contains(name));
-            is_whole && is_on && part("collation") == collation
+            is_whole && is_on && index.part("collation") == collation
         };
         let indexes = into.map(|into| into.entry.index_specifications()).unwrap_or_default();
         if let Some(series) = into.and_then(|into| into.entry.definition.time_series()) {
@@ -231,9 +230,7 @@ impl Merge {
         };
         let query = self.query(&mut new, takes_nulls)?;
         let ((specification, constants), bytes) = (self.update(&new, parser)?, new.to_bytes());
-        let collation = Some(self.collator.specification())
-            .filter(|own| !own.is_empty())
-            .or(Some(doc! {"locale": "simple"}));
+        let collation = Some(self.collator.specification());
         let update = Modify {
             collation,
             ..Modify::new(query.clone(), Action::update(specification, Vec::new(), constants, false)?)

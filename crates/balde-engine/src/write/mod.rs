@@ -71,6 +71,7 @@ pub struct Modify {
     pub many: bool,
     pub sort: Document,
     pub hint: Hint,
+    /// Absent for the collection's own, and empty for the simple one.
     pub collation: Option<Document>,
     /// Which document to return, and its projection.
     pub returns: Option<(Image, Document)>,

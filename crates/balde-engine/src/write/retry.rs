@@ -72,8 +72,7 @@ impl Effect {
                 error.get("code").as_exact_i64().unwrap_or_default(),
                 error.get("message").as_str().unwrap_or_default(),
             );
-            Error::new(code as i32, message)
-                .with_details(error.get("details").as_document().cloned().unwrap_or_default())
+            Error::new(code as i32, message).with_details(error.part("details"))
         });
         let upserted = rest.get("upserted").clone();
         Ok(Effect {

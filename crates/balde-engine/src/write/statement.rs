@@ -24,10 +24,7 @@ impl<'a> Parsed<'a> {
     /// `collator` is the collection's own.
     pub fn new(statement: &'a Modify, collator: Collator, write: &Write) -> Result<Parsed<'a>> {
         let mut parser = Parser::new(write.context.clone());
-        parser.collator = match &statement.collation {
-            Some(collation) if !collation.is_empty() => Collator::parse(collation)?,
-            _ => collator,
-        };
+        parser.collator = statement.collation.as_ref().map_or(Ok(collator), Collator::parse)?;
         parser.bind_constants(&write.variables)?;
         let (filter, mut hint, mut sort) =
             (parser.filter(&statement.filter)?, statement.hint.clone(), statement.sort.clone());

@@ -26,7 +26,8 @@ pub fn parse_write(command: &mut Command) -> Result<Write> {
 /// Reads the options that say which documents a statement changes.
 fn parse_search(options: &mut Options, filter: Document, action: Action) -> Result<Modify> {
     let hint = Hint { index: options.take("hint"), ..Hint::default() };
-    Ok(Modify { hint, collation: options.document("collation")?, ..Modify::new(filter, action) })
+    let collation = options.document("collation")?.filter(|given| !given.is_empty());
+    Ok(Modify { hint, collation, ..Modify::new(filter, action) })
 }
 
 /// `names` are what the command calls the filter, the change and its constants.
