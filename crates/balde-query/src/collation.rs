@@ -195,4 +195,8 @@ impl Form for Collator {
     fn evaluate(&self, arguments: &[Expr], scope: &Scope) -> Result<Vector> {
         Ok(self.keys(&arguments[0].evaluate(scope)?))
     }
+
+    fn as_collator(&self) -> Option<&Collator> {
+        Some(self)
+    }
 }

@@ -21,6 +21,7 @@ pub struct Parser {
     pub collator: Collator,
     /// The indexes of the collection that is queried, as `listIndexes` shows them.
     pub indexes: Vec<Document>,
+    pub(crate) meta_field: Option<Str>,
     collections: Option<Arc<dyn Collections>>,
     /// How many pipelines on other collections this one is inside.
     depth: usize,
@@ -35,6 +36,7 @@ impl Parser {
             context,
             collator: Collator::default(),
             indexes: Vec::new(),
+            meta_field: None,
             collections: None,
             depth: 0,
             bindings: Vec::new(),

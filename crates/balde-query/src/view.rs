@@ -16,6 +16,7 @@ impl Parser {
     pub fn read_from(&mut self, collection: Resolved) -> Result<Arc<dyn Source>> {
         let Resolved { source, indexes, view_stages, .. } = collection;
         self.indexes = indexes;
+        self.meta_field = source.series_fields().and_then(|series| series.meta.clone());
         if view_stages.is_empty() {
             return Ok(source);
         }

@@ -1,7 +1,8 @@
 //! Batches set aside on disk, in files that have no name and so vanish with the query.
 
 use std::fs::File;
-use std::io::{self, Read, Seek, Write};
+use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
 
 use balde_value::Vector;
 use balde_value::codec::Reader;
@@ -19,61 +20,72 @@ fn failed(cause: io::Error) -> Error {
     error!(code, "the query could not use its temporary file: {cause}")
 }
 
-pub struct SpillWriter {
-    file: File,
-    batches: usize,
-}
+pub struct SpillWriter(SpillReader);
 
 impl SpillWriter {
     pub fn new(context: &Context) -> Result<SpillWriter> {
-        Ok(SpillWriter { file: tempfile::tempfile_in(context.spill_dir()?).map_err(failed)?, batches: 0 })
+        let file = tempfile::tempfile_in(context.spill_dir()?).map_err(failed)?;
+        Ok(SpillWriter(SpillReader { file, batches: Vec::new(), next: 0 }))
     }
 
     pub fn write(&mut self, rows: &Vector) -> Result<()> {
         let step = rows_in(SPILLED_BATCH_BYTES, rows);
-        for start in (0..rows.len()).step_by(step) {
-            let batch = rows.slice(start..rows.len().min(start + step));
-            let mut bytes = Vec::new();
-            batch.write(&mut bytes);
-            let header = [batch.len() as u64, bytes.len() as u64, xxh3_64(&bytes)].map(u64::to_le_bytes);
-            self.file
-                .write_all(header.as_flattened())
-                .and_then(|()| self.file.write_all(&bytes))
-                .map_err(failed)?;
-            self.batches += 1;
-        }
+        (0..rows.len())
+            .step_by(step)
+            .try_for_each(|start| self.write_batch(&rows.slice(start..rows.len().min(start + step))))
+    }
+
+    /// Writes rows that will be read back together.
+    pub fn write_batch(&mut self, batch: &Vector) -> Result<()> {
+        let (SpillReader { file, batches, .. }, mut bytes) = (&mut self.0, Vec::new());
+        batch.write(&mut bytes);
+        file.write_all(&bytes).map_err(failed)?;
+        let offset = batches.last().map_or(0, |last| last.offset + last.size_bytes as u64);
+        batches.push(Stored {
+            offset,
+            size_bytes: bytes.len(),
+            rows: batch.len(),
+            checksum: xxh3_64(&bytes),
+        });
         Ok(())
     }
 
-    pub fn finish(mut self) -> Result<SpillReader> {
-        self.file.rewind().map_err(failed)?;
-        Ok(SpillReader { file: self.file, batches: self.batches, batches_left: self.batches })
+    pub fn finish(self) -> SpillReader {
+        self.0
     }
+}
+
+struct Stored {
+    offset: u64,
+    size_bytes: usize,
+    rows: usize,
+    checksum: u64,
 }
 
 pub struct SpillReader {
     file: File,
-    batches: usize,
-    batches_left: usize,
+    batches: Vec<Stored>,
+    next: usize,
 }
 
 impl SpillReader {
-    pub fn rewind(&mut self) -> Result<()> {
-        self.batches_left = self.batches;
-        self.file.rewind().map_err(failed)
+    pub fn rewind(&mut self) {
+        self.next = 0;
+    }
+
+    pub fn batch(&self, index: usize) -> Result<Vector> {
+        let Stored { offset, size_bytes, rows, checksum } = self.batches[index];
+        let mut bytes = vec![0; size_bytes];
+        self.file.read_exact_at(&mut bytes, offset).map_err(failed)?;
+        ensure!(xxh3_64(&bytes) == checksum, Code::DATA_CORRUPTION, "the query's temporary file is corrupt");
+        Ok(Vector::read(&mut Reader(&bytes), rows)?)
     }
 }
 
 impl Stream for SpillReader {
     fn next(&mut self) -> Result<Option<Vector>> {
-        let Some(batches_left) = self.batches_left.checked_sub(1) else { return Ok(None) };
-        self.batches_left = batches_left;
-        let mut header = [[0; 8]; 3];
-        self.file.read_exact(header.as_flattened_mut()).map_err(failed)?;
-        let [rows, len, checksum] = header.map(u64::from_le_bytes);
-        let mut bytes = Vec::new();
-        (&self.file).take(len).read_to_end(&mut bytes).map_err(failed)?;
-        ensure!(xxh3_64(&bytes) == checksum, Code::DATA_CORRUPTION, "the query's temporary file is corrupt");
-        Ok(Some(Vector::read(&mut Reader(&bytes), rows as usize)?))
+        let batch = (self.next < self.batches.len()).then(|| self.batch(self.next));
+        self.next += 1;
+        batch.transpose()
     }
 }

@@ -89,6 +89,11 @@ pub trait Form: Send + Sync {
     fn as_connective(&self) -> Option<bool> {
         None
     }
+
+    /// The collation, if this gives the sort key of its one argument.
+    fn as_collator(&self) -> Option<&crate::Collator> {
+        None
+    }
 }
 
 /// How a value varies over the rows of a time series.

@@ -5,7 +5,7 @@ use balde_value::{Fields, Path, Str, Type, Value};
 
 use super::{Condition, Filter, Predicate};
 use crate::expr::{Comparison, Expr};
-use crate::{Result, SeriesFields};
+use crate::{Collator, Result, SeriesFields};
 
 /// Whether the rows of a page pass, as far as its statistics tell.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -175,13 +175,16 @@ impl Filter {
             }
             Filter::Path(..) => self,
             Filter::Expr(Condition(expr)) => match expr.as_comparison() {
-                Some((path, comparison, date @ Value::Date(_))) if path[..] == [series.time.clone()] => {
+                Some(FieldComparison { path, comparison, operand: date @ Value::Date(_), .. })
+                    if path[..] == [series.time.clone()] =>
+                {
                     Filter::compare(path.clone(), comparison, date.clone())
                 }
-                Some((path, comparison, operand))
+                Some(FieldComparison { path, collator, comparison, operand })
                     if is_meta(path) && comparison.less == comparison.greater =>
                 {
-                    let operands = vec![Expr::Field(path.clone()), Expr::Const(operand.with_sorted_keys())];
+                    let field = collator.key_of(Expr::Field(path.clone()));
+                    let operands = vec![field, Expr::Const(operand.with_sorted_keys())];
                     Filter::Expr(Condition(Expr::call(comparison, operands)))
                 }
                 _ => Filter::Expr(Condition(expr)),
@@ -211,26 +214,42 @@ impl Filter {
     }
 }
 
+/// A comparison of a field, on the left, with a constant.
+pub(crate) struct FieldComparison<'a> {
+    pub path: &'a Path,
+    pub collator: Collator,
+    pub comparison: Comparison,
+    /// As a key of the collation.
+    pub operand: &'a Value,
+}
+
 impl Expr {
     /// A plain equality that holds wherever this expression does, for postings and statistics to
     /// prune by. It does not replace the expression, which does not look into arrays.
     fn implied_equality(&self) -> Option<Filter> {
-        let (path, Comparison::EQUAL, operand) = self.as_comparison()? else { return None };
+        let FieldComparison { path, collator, comparison, operand } = self.as_comparison()?;
         let is_scalar =
             !matches!(operand.ty(), Type::Array | Type::Document | Type::Missing | Type::Undefined);
-        (is_scalar && !path.is_empty())
-            .then(|| Filter::compare(path.clone(), Comparison::EQUAL, operand.clone()))
+        let mut equality = Predicate::Compare(Comparison::EQUAL, operand.clone());
+        if !collator.is_simple() && operand.ty() == Type::String {
+            equality = Predicate::Collated(collator, equality.into());
+        }
+        (comparison == Comparison::EQUAL && is_scalar && !path.is_empty())
+            .then(|| Filter::Path(path.clone(), equality))
     }
 
-    /// The parts of a comparison between a field and a constant, with the field on the left.
-    pub(crate) fn as_comparison(&self) -> Option<(&Path, Comparison, &Value)> {
+    pub(crate) fn as_comparison(&self) -> Option<FieldComparison<'_>> {
         let Expr::Call(function, arguments) = self else { return None };
-        match (function.as_comparison()?, &arguments[..]) {
-            (comparison, [Expr::Field(path), Expr::Const(value)]) => Some((path, comparison, value)),
-            (comparison, [Expr::Const(value), Expr::Field(path)]) => {
-                Some((path, comparison.flipped(), value))
-            }
-            _ => None,
-        }
+        let (comparison, field, operand) = match (function.as_comparison()?, &arguments[..]) {
+            (comparison, [field, Expr::Const(operand)]) => (comparison, field, operand),
+            (comparison, [Expr::Const(operand), field]) => (comparison.flipped(), field, operand),
+            _ => return None,
+        };
+        let (collator, field) = match field {
+            Expr::Form(form, arguments) => (form.as_collator()?.clone(), &arguments[0]),
+            _ => (Collator::default(), field),
+        };
+        let Expr::Field(path) = field else { return None };
+        Some(FieldComparison { path, collator, comparison, operand })
     }
 }

@@ -190,13 +190,15 @@ impl Parser {
         keys.filter_map(|(field, kind)| Some((field, kind.as_str().filter(|kind| kind.starts_with("2d"))?)))
     }
 
-    fn check_index(&self, Search { path, origin, .. }: &Search) -> Result<()> {
+    fn is_indexed(&self, Search { path, origin, .. }: &Search) -> bool {
+        self.geo_keys().any(|(field, kind)| Path::parse(field) == *path && origin.can_use(kind))
+    }
+
+    fn check_index(&self, search @ Search { path, .. }: &Search) -> Result<()> {
         // MongoDB asks for none on a time series, which has no index on `_id` either.
         let is_ordinary = self.indexes.iter().any(|index| index.get("name").as_str() == Some("_id_"));
-        let is_indexed =
-            self.geo_keys().any(|(field, kind)| Path::parse(field) == *path && origin.can_use(kind));
         ensure!(
-            is_indexed || !is_ordinary,
+            self.is_indexed(search) || !is_ordinary,
             Code::NO_QUERY_EXECUTION_PLANS,
             "a search by distance needs an index on '{path}': 2dsphere for GeoJSON, or 2d for pairs"
         );
@@ -254,8 +256,11 @@ impl Parser {
             (distance_field, Expr::call(scale, vec![Expr::Field(DISTANCE.path())])),
             (location_field, search.nearest(|_, location| location.clone())),
         ];
+        // With an index on a path in the metaField, MongoDB sorts whole buckets and sets no field.
+        let sets_fields = self.meta_field.as_ref() != search.path.first() || !self.is_indexed(&search);
         let outputs = outputs
             .into_iter()
+            .filter(|_| sets_fields)
             .filter_map(|(field, expr)| Some(parse_path(&field?).map(|path| (path, expr))));
         Ok([vec![Stage::Match(filter)], search.stages(outputs.collect::<Result<_>>()?)?].concat())
     }

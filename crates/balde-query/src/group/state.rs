@@ -184,7 +184,7 @@ impl State {
             };
             let mut state = State { splits: splits + 1, ..State::new(&group, &context) };
             for file in files {
-                let mut reader = file.finish()?;
+                let mut reader = file.finish();
                 while let Some(batch) = reader.next()? {
                     context.check()?;
                     let names = (0..group.key_parts.len() + group.outputs.len()).map(column_name);

@@ -38,7 +38,7 @@ impl SortedRuns {
             file.write(&batch)?;
         }
         drop(sorted);
-        self.runs.push((level, file.finish()?));
+        self.runs.push((level, file.finish()));
         match self.runs.len().checked_sub(RUNS_PER_MERGE) {
             Some(start) if self.runs[start..].iter().all(|run| run.0 == level) => {
                 let newest = SortedRuns {

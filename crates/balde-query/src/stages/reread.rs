@@ -54,7 +54,7 @@ impl Recording {
                 while let Some(batch) = input.next()? {
                     file.write(&batch)?;
                 }
-                return Ok(Recording { context, rows: Rows::Spilled(Arc::new(Mutex::new(file.finish()?))) });
+                return Ok(Recording { context, rows: Rows::Spilled(Arc::new(Mutex::new(file.finish()))) });
             }
         }
         reservation.resize(bytes);
@@ -78,7 +78,7 @@ impl Recording {
             }
             Rows::Spilled(file) => {
                 let file = file.clone();
-                file.lock().rewind()?;
+                file.lock().rewind();
                 Pipeline::new(stages)
                     .open_on(Input::from_stream(Box::new(move || file.lock().next()), &self.context))
             }

@@ -59,7 +59,7 @@ impl Queue {
                 return Ok(Some(batch));
             }
             let Some(file) = self.writing.take() else { return Ok(None) };
-            self.reading = Some(file.finish()?);
+            self.reading = Some(file.finish());
         }
     }
 }

@@ -72,3 +72,53 @@ fn an_index_serves_equality_ranges_and_sorts() -> Result<()> {
     assert_eq!(returned_and_read(&mut client, unindexed)?, (1, 1000));
     Ok(())
 }
+
+/// Quotes that do not fit in a lookup's memory, and trades that look for them.
+#[test]
+fn a_lookup_does_not_scan_a_large_unindexed_collection_for_each_row() -> Result<()> {
+    const QUOTES: i32 = 40_000;
+    let (_server, mut client) = support::start(&support::SMALLEST_MEMORY)?;
+    let (symbol, time) = (|n: i32| format!("s{}", n % 7), |n: i32| n * 7919 % QUOTES);
+    let quotes: Vec<_> = (0..QUOTES)
+        .map(|n| doc! { "_id": n, "s": symbol(n), "t": time(n), "lot": [n / 3, n / 3 + 1] })
+        .collect();
+    client.run(DATABASE, doc! { "insert": "quotes", "documents": quotes })?;
+    let trades: Vec<_> = (0..300)
+        .map(|n| doc! { "_id": n, "s": symbol(n).to_uppercase(), "t": n * 131, "lots": [n, n + 1] })
+        .collect();
+    client.run(DATABASE, doc! { "insert": "trades", "documents": trades })?;
+
+    let (same_symbol, is_earlier) = (doc! { "$eq": ["$s", "$$s"] }, doc! { "$lte": ["$t", "$$t"] });
+    let latest = |test| {
+        vec![doc! { "$match": { "$expr": test } }, doc! { "$sort": { "t": -1 } }, doc! { "$limit": 1 }]
+    };
+    let latest_of = |test: &dyn Fn(i32) -> bool| {
+        Vec::from_iter((0..QUOTES).filter(|&n| test(n)).max_by_key(|&n| time(n)))
+    };
+    type Model<'a> = &'a dyn Fn(i32) -> Vec<i32>;
+    let cases: [(Document, Model); 4] = [
+        (doc! { "pipeline": latest(doc! { "$and": [same_symbol, &is_earlier] }) }, &|trade| {
+            latest_of(&|n| n % 7 == trade % 7 && time(n) <= trade * 131)
+        }),
+        (doc! { "pipeline": latest(is_earlier) }, &|trade| latest_of(&|n| time(n) <= trade * 131)),
+        (doc! { "pipeline": [{ "$match": { "$expr": { "$eq": ["$t", "$$t"] } } }] }, &|trade| {
+            latest_of(&|n| time(n) == trade * 131)
+        }),
+        (doc! { "localField": "lots", "foreignField": "lot", "pipeline": [] }, &|trade| {
+            ((trade * 3 - 3).max(0)..trade * 3 + 6).collect()
+        }),
+    ];
+    for (mut lookup, expected) in cases {
+        lookup.extend(doc! { "from": "quotes", "let": { "s": "$s", "t": "$t" }, "as": "found" });
+        let pipeline = vec![doc! { "$lookup": &lookup }, doc! { "$project": { "found": "$found._id" } }];
+        let collation = doc! { "locale": "en", "strength": 2 };
+        let command =
+            doc! { "aggregate": "trades", "pipeline": pipeline, "collation": collation, "cursor": {} };
+        let expected: Vec<_> =
+            (0..300).map(|trade| doc! { "_id": trade, "found": expected(trade) }).collect();
+        assert_eq!(client.query(DATABASE, command.clone())?, expected, "{lookup}");
+        let (_, read) = returned_and_read(&mut client, command)?;
+        assert!(read < 12 * QUOTES, "{lookup} read {read} documents");
+    }
+    Ok(())
+}

@@ -142,3 +142,14 @@ fn a_kill_during_a_regrouping_loses_nothing() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_meta_object_is_equal_in_any_order_under_a_collation() -> Result<()> {
+    let (_server, mut client) = support::start(&[])?;
+    let measurement = doc! { "t": bson::DateTime::MIN, "m": { "b": "x", "a": "y" }, "n": 1 };
+    client.run(DATABASE, doc! { "insert": COLLECTION, "documents": [measurement] })?;
+    let filter = doc! { "$expr": { "$eq": ["$m", { "b": "X", "a": "Y" }] } };
+    let count = doc! { "count": COLLECTION, "query": filter, "collation": { "locale": "en", "strength": 2 } };
+    assert_eq!(client.run(DATABASE, count)?.get_i32("n")?, 1);
+    Ok(())
+}

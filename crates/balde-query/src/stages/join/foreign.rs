@@ -2,17 +2,20 @@
 //!
 //! A collection that can find the keys quickly by itself is asked for them. Otherwise it is read
 //! into memory, at once if it is small and else when it is first searched twice. One that does
-//! not fit is scanned once for each batch of keys.
+//! not fit is scanned once for each batch of keys or, for a sub-pipeline, sorted into a file.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use balde_value::{Document, Path, Value, doc};
+use hashbrown::HashMap;
+use parking_lot::Mutex;
 
 use super::collect;
+use super::search::{IndexPaths, Search};
+use super::sorted_copy::SortedCopy;
 use super::table::Table;
 use crate::context::Reservation;
-
 use crate::stages::Stage;
 use crate::{Context, Filter, Parser, Pipeline, Result, Scan, ScanRequest, SeriesFields, Source};
 
@@ -20,18 +23,22 @@ const SMALL_BYTES: usize = 1 << 20;
 /// Documents take about this many times their BSON once they are values in a table.
 const EXPANSION: usize = 6;
 
+/// Sorting a collection into a file costs about as much as scanning it so many times.
+const SCANS_PER_COPY: usize = 8;
+
 pub struct Foreign {
     source: Arc<dyn Source>,
     /// For the collection's own stages and filters.
     pub parser: Parser,
     searches: AtomicUsize,
     table: OnceLock<Result<Option<Arc<Table>>>>,
+    copies: Mutex<HashMap<IndexPaths, Result<Arc<SortedCopy>>>>,
 }
 
 impl Foreign {
     pub fn open(parser: &Parser, name: Option<&str>) -> Result<Foreign> {
         let (source, parser) = parser.enter(name)?;
-        Ok(Foreign { source, parser, searches: 0.into(), table: OnceLock::new() })
+        Ok(Foreign { source, parser, searches: 0.into(), table: OnceLock::new(), copies: Mutex::default() })
     }
 
     pub fn context(&self) -> &Arc<Context> {
@@ -65,6 +72,22 @@ impl Foreign {
             Ok(Some(Arc::new(Table::new(documents, &self.parser.collator, Some(reservation)))))
         };
         self.table.get_or_init(load).clone()
+    }
+
+    /// A sorted copy that serves `request`, once it is known that no table does and scans add up.
+    fn copy_for(&self, request: &ScanRequest) -> Result<Option<Arc<SortedCopy>>> {
+        let paths = Search::of(request).paths();
+        let is_worthwhile = paths != (None, None)
+            && self.context().allow_disk_use
+            && self.searches.load(Relaxed) > SCANS_PER_COPY
+            && !request.filter.equalities().any(|(path, _)| self.finds_quickly(path))
+            && !matches!(&paths, (None, Some(order)) if self.finds_quickly(order));
+        let build = |paths: &IndexPaths| {
+            let documents = Pipeline::new(Vec::new()).open(&*self.source, self.context())?;
+            SortedCopy::build(documents, paths.clone(), self.parser.collator.clone(), self.context())
+                .map(Arc::new)
+        };
+        is_worthwhile.then(|| self.copies.lock().entry(paths).or_insert_with_key(build).clone()).transpose()
     }
 
     /// A filter for the documents that equal any of `values` at `path`.
@@ -105,14 +128,14 @@ impl Source for Foreign {
 
     fn scan(&self, request: ScanRequest, context: &Arc<Context>) -> Result<Box<dyn Scan>> {
         // A time series answers by time as well, and promises orders that a table does not keep.
-        let table = if self.series_fields().is_some() {
-            None
+        if self.series_fields().is_some() {
+            self.source.scan(request, context)
+        } else if let Some(table) = self.whole(request.filter.equalities().map(|(path, _)| path))? {
+            table.scan(request, context)
+        } else if let Some(copy) = self.copy_for(&request)? {
+            copy.scan(request, context)
         } else {
-            self.whole(request.filter.equalities().map(|(path, _)| path))?
-        };
-        match table {
-            Some(table) => table.scan(request, context),
-            None => self.source.scan(request, context),
+            self.source.scan(request, context)
         }
     }
 }

@@ -3,6 +3,8 @@
 mod foreign;
 mod graph;
 mod lookup;
+mod search;
+mod sorted_copy;
 mod table;
 mod union;
 
