@@ -11,6 +11,8 @@ use balde_query::{Code, Error, error};
 use balde_value::bson::{write_element, write_framed};
 use balde_value::{Document, Value, doc};
 use parking_lot::Mutex;
+use rustix::io::Errno;
+use rustix::net::RecvFlags;
 
 use crate::admission::Permit;
 use crate::wire::{HEADER_BYTES, Header, Request};
@@ -21,6 +23,10 @@ const SMALL_MESSAGE_BYTES: usize = 64 << 10;
 /// A large message holds memory that others may wait for. One that takes longer than this to
 /// arrive gives up its place, and queues again once it is complete.
 const ARRIVAL_TIME: Duration = Duration::from_secs(1);
+
+/// Waking a thread takes as long as a small query. So if a client's last request came within this
+/// time of the reply before it, its thread looks out for the next one instead of sleeping.
+const POLL_TIME: Duration = Duration::from_micros(60);
 
 const READ_AHEAD_BYTES: usize = 256 << 10;
 
@@ -40,9 +46,18 @@ impl Connection {
             Arc::new(Connection { server: server.clone(), id, reply_permit: Mutex::new(None), socket });
         let mut input = BufReader::new(&connection.socket);
         let (mut message, mut reply) = (Vec::new(), Vec::new());
+        let mut is_brisk = false;
         for reply_id in (1..=i32::MAX as u32).cycle() {
-            let mut header_bytes = [0; HEADER_BYTES];
+            let (mut header_bytes, idle_since) = ([0; HEADER_BYTES], Instant::now());
+            while is_brisk
+                && input.buffer().is_empty()
+                && idle_since.elapsed() < POLL_TIME
+                && connection.peek().is_none()
+            {
+                std::thread::yield_now();
+            }
             input.read_exact(&mut header_bytes)?;
+            is_brisk = idle_since.elapsed() < POLL_TIME;
             let header = Header::parse(&header_bytes)
                 .ok_or_else(|| io::Error::other("a message's size or kind is invalid"))?;
             message.extend(header_bytes);
@@ -115,13 +130,17 @@ impl Connection {
         fields.iter().for_each(|(name, value)| write_element(out, name, value));
     }
 
+    /// Nothing if a read would wait, and otherwise whether the client has sent more or is gone.
+    fn peek(&self) -> Option<bool> {
+        match rustix::net::recv(&self.socket, &mut [0; 1], RecvFlags::PEEK | RecvFlags::DONTWAIT) {
+            Err(Errno::AGAIN | Errno::INTR) => None,
+            peeked => Some(peeked.is_ok_and(|(bytes, _)| bytes > 0)),
+        }
+    }
+
     /// Whether nobody will read the reply that is being worked on.
     pub fn is_abandoned(&self) -> bool {
-        let peeked = self.socket.set_nonblocking(true).and_then(|()| self.socket.peek(&mut [0]));
-        let is_restored = self.socket.set_nonblocking(false).is_ok();
-        let is_open =
-            peeked.map_or_else(|error| error.kind() == io::ErrorKind::WouldBlock, |bytes| bytes > 0);
-        !is_open || !is_restored || self.server.is_stopping.load(Relaxed)
+        self.peek() == Some(false) || self.server.is_stopping.load(Relaxed)
     }
 }
 

@@ -11,8 +11,9 @@ use crate::store::Shared;
 
 /// How long a write that did not ask for a sync can go without one.
 const SYNC_INTERVAL: Duration = Duration::from_millis(100);
-/// How often to look for work that nobody announces, and to try again after a failure.
-const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
+/// How often to look for work that nobody announces.
+const CHECK_INTERVAL: Duration = Duration::from_millis(250);
 
 /// Ends the process if its thread panics while it lives. Going on could hang writers or lose
 /// rows, and a restart redoes everything from the log.
@@ -69,7 +70,7 @@ fn flush(shared: &Shared) {
         ledger.flush_error = result.err();
         if ledger.flush_error.is_some() {
             shared.head_shrank.notify_all();
-            MutexGuard::unlocked(&mut ledger, || std::thread::sleep(CHECK_INTERVAL));
+            MutexGuard::unlocked(&mut ledger, || std::thread::sleep(RETRY_INTERVAL));
         } else if !ledger.is_closed && shared.due_for_flush(&ledger).is_empty() {
             shared.flush_due.wait_for(&mut ledger, CHECK_INTERVAL);
         }

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use balde_value::codec::Reader;
 use parking_lot::Mutex;
@@ -50,14 +51,21 @@ pub trait ShardStore: Send + Sync {
 /// Holds the last position that the tree's files cover, and the first that the log must have.
 const CHECKPOINT_KEY: &[u8] = b"!checkpoint";
 
+/// A log that has not grown for so long is cut down to its last file.
+const QUIET_TIME: Duration = Duration::from_secs(20);
+const IDLE_TIME: Duration = Duration::from_millis(500);
+
 pub struct LocalShardStore {
     log: Log,
-    kv: Arc<Kv>,
+    kv: Kv,
     limits: Limits,
     /// Keeps the tree's changes in the order of the log.
     appending: Mutex<()>,
     /// The first position that may still be replayed.
     log_start: Mutex<Lsn>,
+    last_used: Mutex<Instant>,
+    /// The last position, and since when it has been that.
+    last_grown: Mutex<(Lsn, Instant)>,
 }
 
 fn parse<'a>(entry: &Entry<'a>) -> Result<Parsed<'a>> {
@@ -72,7 +80,7 @@ impl LocalShardStore {
         limits: Limits,
     ) -> Result<LocalShardStore> {
         let (kv_dir, log_dir): (PathBuf, PathBuf) = (dir.join("kv"), dir.join("log"));
-        let kv = Arc::new(Kv::open(kv_dir.clone(), limits.kv_cache_bytes)?);
+        let kv = Kv::open(kv_dir.clone(), limits.kv_cache_bytes)?;
         let (applied_lsn, log_start) = match kv.get(CHECKPOINT_KEY)? {
             None => (0, 1),
             Some(bytes) => {
@@ -96,7 +104,23 @@ impl LocalShardStore {
                 format!("it holds records {first_lsn} to {last_lsn}, not {log_start} to {applied_lsn}");
             return Err(Error::corrupt(log_dir, 0, reason));
         }
-        Ok(LocalShardStore { log, kv, limits, appending: Mutex::new(()), log_start: Mutex::new(log_start) })
+        Ok(LocalShardStore {
+            log,
+            kv,
+            limits,
+            appending: Mutex::new(()),
+            log_start: Mutex::new(log_start),
+            last_used: Instant::now().into(),
+            last_grown: (last_lsn, Instant::now()).into(),
+        })
+    }
+
+    fn is_idle(&self) -> bool {
+        let mut last_used = self.last_used.lock();
+        if self.kv.was_used() {
+            *last_used = Instant::now();
+        }
+        last_used.elapsed() >= IDLE_TIME
     }
 
     /// Writes the tree's changes to its own files, so that the log is not needed for them.
@@ -130,7 +154,7 @@ impl ShardStore for LocalShardStore {
     }
 
     fn latest(&self) -> &dyn KvRead {
-        &*self.kv
+        &self.kv
     }
 
     fn snapshot(&self) -> Arc<dyn KvRead> {
@@ -164,10 +188,15 @@ impl ShardStore for LocalShardStore {
     }
 
     fn overdue_lsn(&self) -> Lsn {
+        let (mut last_grown, last_lsn) = (self.last_grown.lock(), self.log.last_lsn());
+        if last_grown.0 != last_lsn {
+            *last_grown = (last_lsn, Instant::now());
+        }
+        let limit_bytes = if last_grown.1.elapsed() < QUIET_TIME { self.limits.log_bytes } else { 0 };
         let mut newer_bytes = 0;
         for (first_lsn, bytes) in self.log.files().into_iter().rev() {
             newer_bytes += bytes;
-            if newer_bytes >= self.limits.log_bytes {
+            if newer_bytes >= limit_bytes {
                 return first_lsn;
             }
         }
@@ -179,8 +208,14 @@ impl ShardStore for LocalShardStore {
         if now {
             self.log.close_file()?;
         }
-        let frees_a_file = self.log.files().get(1).is_some_and(|&(second_start, _)| second_start <= lsn);
-        if frees_a_file || self.kv.unflushed_bytes() > self.limits.kv_bytes {
+        let files = self.log.files();
+        let freed_bytes: u64 =
+            files.windows(2).take_while(|pair| pair[1].0 <= lsn).map(|pair| pair[0].1).sum();
+        let buffered_bytes = self.kv.unflushed_bytes();
+        let is_worthwhile = freed_bytes > 0 && (now || freed_bytes >= buffered_bytes as u64);
+        // Changes in memory are also the quickest to read, so they stay there while they are in use.
+        let is_idle = buffered_bytes > self.limits.kv_bytes / 16 && self.is_idle();
+        if is_worthwhile || is_idle || buffered_bytes > self.limits.kv_bytes {
             *log_start = lsn.max(*log_start);
             self.checkpoint(*log_start)?;
             self.log.trim(*log_start)?;

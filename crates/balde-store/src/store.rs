@@ -30,7 +30,7 @@ pub struct Limits {
     pub cache_bytes: usize,
     /// Small, because a miss only decompresses 4 KB from the system's own cache.
     pub kv_cache_bytes: usize,
-    /// The key-value store's unflushed changes. They take twice this, and again while flushed.
+    /// The key-value store's unflushed changes. More come in while these are flushed.
     pub kv_bytes: usize,
     pub log_bytes: u64,
     pub log_file_bytes: u64,
@@ -47,7 +47,7 @@ impl Limits {
             compaction_bytes: (bytes / 24).min(256 * MIB),
             cache_bytes: (bytes.saturating_sub(96 * MIB) / 3).max(8 * MIB),
             kv_cache_bytes: (bytes / 64).min(32 * MIB),
-            kv_bytes: (bytes / 128).min(8 * MIB),
+            kv_bytes: (bytes / 48).min(128 * MIB),
             log_bytes: 512 << 20,
             log_file_bytes: 32 << 20,
         }

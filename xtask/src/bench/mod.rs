@@ -100,8 +100,10 @@ pub fn run(options: &Options) -> Result<()> {
         eprintln!("small operations on {}", engine.name());
         let server = Server::start(engine, &[])?;
         let idle_bytes = small::idle_memory_bytes(&server)?;
-        let rates =
-            [small::single_inserts(engine, &server, options.seed)?, small::ordinary(&server, options.seed)?];
+        let rates = [
+            small::single_inserts(engine, &server, options.seed)?,
+            small::ordinary(&server, options.seed, options.scale)?,
+        ];
         report.small_operations.push((idle_bytes, rates.concat()));
     }
     for (kind, is_time_series) in

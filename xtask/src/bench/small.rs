@@ -40,7 +40,8 @@ fn email(user: usize) -> String {
     format!("{:08x}@example.org", (user as u32).wrapping_mul(0x9E37_79B1))
 }
 
-pub fn ordinary(server: &Server, seed: u64) -> Result<Rates> {
+pub fn ordinary(server: &Server, seed: u64, scale: f64) -> Result<Rates> {
+    let users = ((USERS as f64 * scale) as usize).next_multiple_of(USERS_PER_BATCH);
     let durable = doc! { "j": true };
     let indexes = [doc! { "key": { "email": 1 }, "name": "email" }];
     server.connect()?.run(DATABASE, doc! { "createIndexes": "users", "indexes": &indexes[..] })?;
@@ -50,7 +51,7 @@ pub fn ordinary(server: &Server, seed: u64) -> Result<Rates> {
         let insert = doc! { "insert": "users", "ordered": false, "writeConcern": &durable };
         Message::new(DATABASE, insert).sequence("documents", users).encode()
     };
-    let batches: Vec<_> = (0..USERS).step_by(USERS_PER_BATCH).map(batch).collect();
+    let batches: Vec<_> = (0..users).step_by(USERS_PER_BATCH).map(batch).collect();
     let mut rates = vec![(
         "ordinary: load, 8 at a time".into(),
         per_second(server, 8, &batches, |client, batch| client.insert(batch))?,
@@ -59,7 +60,7 @@ pub fn ordinary(server: &Server, seed: u64) -> Result<Rates> {
     let mut rng = Rng::with_seed(seed);
     let mut messages = |command: &dyn Fn(Document) -> Document| -> Vec<_> {
         let message =
-            |_| Message::new(DATABASE, command(doc! { "email": email(rng.usize(..USERS)) })).encode();
+            |_| Message::new(DATABASE, command(doc! { "email": email(rng.usize(..users)) })).encode();
         (0..OPERATIONS).map(message).collect()
     };
     for connections in [1, 8] {

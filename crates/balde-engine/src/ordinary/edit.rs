@@ -6,14 +6,13 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use balde_query::{Code, Context, Result, ensure, new_timestamp};
+use balde_query::{Context, Result};
 use balde_store::{Change, KvRead, Lsn};
-use balde_value::bson::{Element, Elements, RawValue, write_element, write_framed};
 use balde_value::vector::ByteList;
-use balde_value::{ObjectId, Type, Value};
 use hashbrown::HashMap;
 use parking_lot::MutexGuard;
 
+use super::checked::{Checked, Rules};
 use super::counts::Counts;
 use super::index::{Index, Keys};
 use super::{COUNTS_PREFIX, Schema, Writing, go_on_if, record_in};
@@ -36,43 +35,14 @@ pub struct Edit<'a> {
     changes: Vec<Change>,
     pending_bytes: usize,
     has_deletes: bool,
+    /// Whether the last commit left no document, and so no index entry to look for.
+    was_empty: bool,
     /// For the gate's feed, if it has one.
     fed: Changes,
     /// The unique keys in `changes`, and the record that each now belongs to.
     claimed: HashMap<Vec<u8>, Option<u64>>,
     /// For a capped collection: the records that this edit inserted, and their documents.
     inserted: Vec<(u64, Vec<u8>)>,
-}
-
-/// The document with an `_id` as its first field.
-fn with_id_first(document: &[u8]) -> Result<Vec<u8>> {
-    let is_id = |name: &[u8]| name == b"_id";
-    let id = RawValue::document(document).field("_id")?;
-    let is_valid = !matches!(id.ty, Type::Array | Type::Regex | Type::Undefined);
-    ensure!(is_valid, Code::INVALID_ID_FIELD, "_id cannot be of type {}", id.ty);
-    if id.ty == Type::Document {
-        let is_operator = |name: &[u8]| name.starts_with(b"$") && !matches!(name, b"$ref" | b"$id" | b"$db");
-        ensure!(
-            !Elements::new(id.bytes)?.flatten().any(|field| is_operator(field.name)),
-            52,
-            "_id cannot hold a field that starts with '$'"
-        );
-    }
-    ensure!(
-        Elements::new(document)?.flatten().filter(|field| is_id(field.name)).count() <= 1,
-        Code::BAD_VALUE,
-        "a document cannot have two _ids"
-    );
-    if Elements::new(document)?.flatten().next().is_some_and(|first| is_id(first.name)) {
-        return Ok(document.to_vec());
-    }
-    let id = if id.ty == Type::Missing { Value::ObjectId(ObjectId::generate()) } else { id.to_value()? };
-    let (mut bytes, others) = (Vec::with_capacity(document.len() + 17), Elements::new(document)?.flatten());
-    write_framed(&mut bytes, |out| {
-        write_element(out, "_id", &id);
-        others.filter(|field| !is_id(field.name)).for_each(|field| field.write(out));
-    });
-    Ok(bytes)
 }
 
 impl<'a> Edit<'a> {
@@ -101,6 +71,7 @@ impl<'a> Edit<'a> {
             context,
             validates: true,
             writing,
+            was_empty: counts.documents == 0,
             counts,
             changes,
             pending_bytes: 0,
@@ -120,6 +91,12 @@ impl<'a> Edit<'a> {
         &self.counts
     }
 
+    /// Makes room for inserting so many documents.
+    pub fn reserve(&mut self, documents: usize) {
+        self.changes.reserve(documents * (1 + self.schema.indexes.len()) + 2);
+        self.claimed.reserve(documents);
+    }
+
     /// Whether so much has been changed that it should be committed before more is.
     pub fn is_full(&self) -> bool {
         self.pending_bytes > 4 << 20
@@ -128,101 +105,84 @@ impl<'a> Edit<'a> {
     fn owner(&self, key: &[u8]) -> Result<Option<u64>> {
         match self.claimed.get(key) {
             Some(&owner) => Ok(owner),
+            None if self.was_empty => Ok(None),
             None => Ok(self.kv().get(key).stored()?.map(|value| record_in(&value))),
         }
     }
 
-    /// The keys of `new` that `old` lacks. It fails if a unique one belongs to another record.
-    fn added_keys(
-        &self,
-        index: &Index,
-        record: u64,
-        document: &[u8],
-        new: &Keys,
-        old: &Keys,
-    ) -> Result<Vec<Vec<u8>>> {
-        let mut added = Vec::new();
-        // While an index is being built, the keys of `old` may not be in it yet.
-        for key in new.keys.iter().filter(|key| !index.is_ready || old.keys.binary_search(key).is_err()) {
-            match if index.is_unique || !index.is_ready {
-                self.owner(&entry_key(index, key, record))?
-            } else {
-                None
-            } {
-                None => added.push(key.clone()),
-                Some(owner) if owner == record => {}
-                Some(_) => return Err(index.duplicate(self.schema, document, key)),
-            }
-        }
-        Ok(added)
-    }
-
-    /// Brings the entries of `indexes` from those of `old` to those of `new`.
+    /// Brings a record's entries in `indexes` from those of the document `old` to the keys of `new`.
     fn reindex(
         &mut self,
         indexes: &[Arc<Index>],
         record: u64,
         old: Option<&[u8]>,
-        new: Option<&[u8]>,
+        (new, mut keys): (&[u8], Vec<Keys>),
     ) -> Result<()> {
-        let mut plans = Vec::with_capacity(indexes.len());
-        for index in indexes {
-            let keys_of = |document: Option<&[u8]>| {
-                document.map(|document| index.keys(self.schema, document, self.context)).transpose()
-            };
+        let mut removed = Vec::new();
+        for (index, keys) in indexes.iter().zip(&mut keys) {
+            let old = old.map(|old| index.keys(self.schema, old, self.context)).transpose();
             // A document that an unfinished index cannot hold has no entries in it.
-            let old = keys_of(old)
-                .or_else(|error| if index.is_ready { Err(error) } else { Ok(None) })?
-                .unwrap_or_default();
-            let keys = keys_of(new)?.unwrap_or_default();
-            let added = self.added_keys(index, record, new.unwrap_or_default(), &keys, &old)?;
-            let mut removed = Vec::new();
-            for key in old.keys.into_iter().filter(|key| keys.keys.binary_search(key).is_err()) {
-                if index.is_ready || self.owner(&entry_key(index, &key, record))? == Some(record) {
-                    removed.push(key);
+            let old =
+                old.or_else(|error| if index.is_ready { Err(error) } else { Ok(None) })?.unwrap_or_default();
+            for key in old.keys.iter().filter(|key| keys.keys.binary_search(key).is_err()) {
+                let key = entry_key(index, key.clone(), record);
+                if index.is_ready || self.owner(&key)? == Some(record) {
+                    removed.push((index, key));
                 }
             }
-            plans.push((added, removed, keys.array_fields, keys.has_long_keys));
+            // While an index is being built, the keys of `old` may not be in it yet.
+            keys.keys.retain(|key| !index.is_ready || old.keys.binary_search(key).is_err());
+            let mut added = 0;
+            for place in 0..keys.keys.len() {
+                let key = entry_key(index, std::mem::take(&mut keys.keys[place]), record);
+                match if index.is_checked() { self.owner(&key)? } else { None } {
+                    None => (keys.keys[added], added) = (key, added + 1),
+                    Some(owner) if owner == record => {}
+                    Some(_) => return Err(index.duplicate(self.schema, new, &key)),
+                }
+            }
+            keys.keys.truncate(added);
         }
-        for (index, (added, removed, array_fields, has_long_keys)) in indexes.iter().zip(plans) {
+        removed.into_iter().for_each(|(index, key)| self.set_entry(index, key, None));
+        for (index, keys) in indexes.iter().zip(keys) {
             let counts = self.counts.index_mut(index.id);
-            (counts.array_fields, counts.has_long_keys) =
-                (counts.array_fields | array_fields, counts.has_long_keys | has_long_keys);
-            for (key, owner) in removed
-                .into_iter()
-                .map(|key| (key, None))
-                .chain(added.into_iter().map(|key| (key, Some(record))))
-            {
-                let key = entry_key(index, &key, record);
-                counts.bytes = if owner.is_some() {
-                    counts.bytes + key.len() as u64
-                } else {
-                    counts.bytes.saturating_sub(key.len() as u64)
-                };
-                self.pending_bytes += key.len();
-                if index.is_unique || !index.is_ready {
-                    self.claimed.insert(key.clone(), owner);
-                }
-                self.changes.push(if owner.is_some() {
-                    Change::Put(key, record.to_be_bytes().to_vec())
-                } else {
-                    Change::Delete(key)
-                });
-            }
+            counts.array_fields |= keys.array_fields;
+            counts.has_long_keys |= keys.has_long_keys;
+            keys.keys.into_iter().for_each(|key| self.set_entry(index, key, Some(record)));
         }
         Ok(())
     }
 
-    /// Puts `new`, or nothing, in place of `old`, or of nothing. `new` is valid BSON.
-    pub fn set(&mut self, record: u64, old: Option<&[u8]>, new: Option<Vec<u8>>) -> Result<()> {
-        if let Some(new) = &new {
-            check_document(new)?.map_or(Ok(()), Err)?;
-            self.schema.check_locations(new, self.context)?;
-            if self.validates {
-                self.schema.validate(new, old, self.context)?;
-            }
+    fn set_entry(&mut self, index: &Index, key: Vec<u8>, owner: Option<u64>) {
+        let (counts, size) = (self.counts.index_mut(index.id), key.len() as i64);
+        counts.bytes = counts.bytes.saturating_add_signed(if owner.is_some() { size } else { -size });
+        self.pending_bytes += key.len();
+        if index.is_checked() {
+            self.claimed.insert(key.clone(), owner);
         }
-        self.reindex(&self.schema.indexes, record, old, new.as_deref())?;
+        self.changes.push(match owner {
+            Some(record) => Change::Put(key, record.to_be_bytes().to_vec()),
+            None => Change::Delete(key),
+        });
+    }
+
+    /// Puts `new`, or nothing, in place of `old`. `new` is valid BSON.
+    pub fn set(&mut self, record: u64, old: &[u8], new: Option<Vec<u8>>) -> Result<()> {
+        let new = new.map(|new| Checked::replacing(Some(old), new, &self.rules())).transpose()?;
+        self.put(record, Some(old), new)
+    }
+
+    fn rules(&self) -> Rules<'a> {
+        Rules { schema: self.schema, context: self.context, validates: self.validates }
+    }
+
+    fn put(&mut self, record: u64, old: Option<&[u8]>, new: Option<Checked>) -> Result<()> {
+        let indexes = &self.schema.indexes;
+        let (new, keys) = match new {
+            Some(Checked { document, keys }) => (Some(document), keys),
+            None => (None, indexes.iter().map(|_| Keys::default()).collect()),
+        };
+        self.reindex(indexes, record, old, (new.as_deref().unwrap_or_default(), keys))?;
         if self.writing.gate.feed.is_some() {
             self.fed.note(old, new.as_deref());
         }
@@ -240,30 +200,16 @@ impl<'a> Edit<'a> {
         Ok(())
     }
 
-    /// Like [`Edit::insert`], with the current time in place of each empty timestamp at the top level.
-    pub fn insert_stamped(&mut self, document: &[u8]) -> Result<&[u8]> {
-        let is_empty = |field: &Element| {
-            field.value.ty == Type::Timestamp && field.value.bytes == [0; 8] && field.name != b"_id"
-        };
-        if !Elements::new(document)?.flatten().any(|field| is_empty(&field)) {
-            return self.insert(document);
-        }
-        let (mut stamped, fields) = (Vec::with_capacity(document.len()), Elements::new(document)?.flatten());
-        write_framed(&mut stamped, |out| {
-            fields.for_each(|field| match is_empty(&field) {
-                true => {
-                    write_element(out, &String::from_utf8_lossy(field.name), &new_timestamp(self.context))
-                }
-                false => field.write(out),
-            })
-        });
-        self.insert(&stamped)
-    }
-
     /// Returns the document as it is stored. `document` must be valid BSON.
     pub fn insert(&mut self, document: &[u8]) -> Result<&[u8]> {
+        check_document(document)?.map_or(Ok(()), Err)?;
+        self.insert_checked(Checked::new(document, false, &self.rules())?)
+    }
+
+    /// `document` must have been checked against this edit's schema.
+    pub fn insert_checked(&mut self, document: Checked) -> Result<&[u8]> {
         let record = self.counts.next_record;
-        self.set(record, None, Some(with_id_first(document)?))?;
+        self.put(record, None, Some(document))?;
         self.counts.next_record += 1;
         let Some(Change::Put(_, stored)) = self.changes.last() else {
             unreachable!("the document was put last")
@@ -295,7 +241,8 @@ impl<'a> Edit<'a> {
         let (found, documents) = self.read_some(records, STEP_DOCUMENTS)?;
         found.into_iter().zip(documents.iter()).try_for_each(|(record, document)| {
             self.schema.check_locations(document, self.context)?;
-            self.reindex(&building, record, None, Some(document))
+            let keys = building.iter().map(|index| index.keys(self.schema, document, self.context));
+            self.reindex(&building, record, None, (document, keys.collect::<Result<_>>()?))
         })
     }
 
@@ -313,12 +260,12 @@ impl<'a> Edit<'a> {
             for (record, document) in found.into_iter().zip(documents.iter()) {
                 if is_over(&self.counts) {
                     self.counts.first_record = record;
-                    self.set(record, Some(document), None)?;
+                    self.set(record, document, None)?;
                 }
             }
         }
         inserted[..inserted.len().saturating_sub(1)].iter().try_for_each(|(record, document)| {
-            if is_over(&self.counts) { self.set(*record, Some(document), None) } else { Ok(()) }
+            if is_over(&self.counts) { self.set(*record, document, None) } else { Ok(()) }
         })
     }
 
@@ -341,7 +288,7 @@ impl<'a> Edit<'a> {
         if std::mem::take(&mut self.has_deletes) {
             self.skip_deleted_records()?;
         }
-        self.pending_bytes = 0;
+        (self.pending_bytes, self.was_empty) = (0, self.counts.documents == 0);
         let mut changes = std::mem::take(&mut self.changes);
         self.claimed.clear();
         if !changes.is_empty() {
@@ -358,6 +305,9 @@ impl<'a> Edit<'a> {
     }
 }
 
-pub(super) fn entry_key(index: &Index, key: &[u8], record: u64) -> Vec<u8> {
-    if index.is_unique { key.to_vec() } else { [key, &record.to_be_bytes()].concat() }
+pub(super) fn entry_key(index: &Index, mut key: Vec<u8>, record: u64) -> Vec<u8> {
+    if !index.is_unique {
+        key.extend(record.to_be_bytes());
+    }
+    key
 }

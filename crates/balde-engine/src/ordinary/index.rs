@@ -117,6 +117,11 @@ impl Index {
         self.specification.get("name").as_str().unwrap_or_default()
     }
 
+    /// Whether an entry has to be looked for before it is added.
+    pub fn is_checked(&self) -> bool {
+        self.is_unique || !self.is_ready
+    }
+
     /// Whether the planner may choose it.
     pub fn is_offered(&self) -> bool {
         self.is_ready && !self.specification.contains("hidden")

@@ -8,6 +8,7 @@
 
 mod access;
 mod bounds;
+mod checked;
 mod counts;
 mod edit;
 mod hint;
@@ -25,6 +26,7 @@ use balde_store::{Change, KvRead, Store, after_prefix};
 use parking_lot::{Mutex, RwLock};
 use uuid::Uuid;
 
+pub use self::checked::{Checked, Rules};
 use self::counts::Counts;
 pub use self::edit::Edit;
 pub use self::hint::Hint;

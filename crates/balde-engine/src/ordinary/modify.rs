@@ -77,7 +77,7 @@ impl OnTable<'_> {
     fn change(&self, edit: &mut Edit, record: u64, old: &[u8], effect: &mut Effect) -> Result<()> {
         let new = self.parsed.rewrite(old, effect, edit.context)?;
         if new.as_deref() != Some(old) {
-            edit.set(record, Some(old), new)?;
+            edit.set(record, old, new)?;
             effect.modified += 1;
         }
         Ok(())

@@ -30,7 +30,7 @@ impl TableSource {
                     for key in index.keys(schema, document, context)?.keys {
                         *expected += 1;
                         *lacking += u64::from(
-                            kv.get(&entry_key(index, &key, record)).stored()?.map(|value| record_in(&value))
+                            kv.get(&entry_key(index, key, record)).stored()?.map(|value| record_in(&value))
                                 != Some(record),
                         );
                     }

@@ -210,7 +210,7 @@ impl Merge {
             .update(&specification, &[], &query, &Filter::ALWAYS)?
             .apply(&Document::from_bytes(&old)?)?
             .to_bytes();
-        if changed == old { Ok(()) } else { edit.set(record, Some(&old), Some(changed)) }
+        if changed == old { Ok(()) } else { edit.set(record, &old, Some(changed)) }
     }
 
     fn merge_measurement(

@@ -19,7 +19,7 @@ pub use self::retry::{Attempt, Retries};
 pub use self::statement::Parsed;
 use crate::database::Storage;
 use crate::measurements::Writer;
-use crate::ordinary::{self, Edit, Hint};
+use crate::ordinary::{self, Checked, Edit, Hint, Rules};
 use crate::{Collection, Database, Namespace, Stored};
 
 /// Once the errors of one write take this much, later ones keep only their code, so that the reply fits.
@@ -315,10 +315,16 @@ impl Database {
         // Nothing may be reported before it is sure that the whole batch can be read.
         let refusals = documents.iter().map(|document| check_document(document)).collect::<Result<Vec<_>>>();
         let refusals = refusals.inspect_err(|_| batch.is_broken = true)?;
+        let (write, schema) = (batch.write, self.schema(&collection)?);
+        let rules = Rules { schema, context: &write.context, validates: write.validates };
+        let check = |(document, refusal): (&&[u8], Option<Error>)| {
+            refusal.map_or_else(|| Checked::new(document, write.fills_timestamps, &rules), Err)
+        };
+        let checked: Vec<_> = documents.iter().zip(refusals).map(check).collect();
         let Some(mut edit) = batch.edit(self, &collection)? else { return Ok(()) };
-        for (document, refusal) in documents.iter().zip(refusals) {
-            let insert = if batch.write.fills_timestamps { Edit::insert_stamped } else { Edit::insert };
-            match refusal.map_or_else(|| insert(&mut edit, document).map(drop), Err) {
+        edit.reserve(checked.len());
+        for document in checked {
+            match document.and_then(|document| edit.insert_checked(document).map(drop)) {
                 Ok(()) => batch.inserted(1),
                 Err(error) if ends_write(&error) => return Err(error),
                 Err(error) => batch.refuse(error),

@@ -27,6 +27,8 @@ use crate::{Clock, Lsn};
 const ZEROS_AHEAD_BYTES: usize = 256 << 10;
 const SMALL_RECORD_BYTES: usize = 8 << 10;
 
+const MAX_YIELDS: usize = 8;
+
 pub struct Log {
     disk: Arc<dyn Disk>,
     clock: Arc<dyn Clock>,
@@ -154,6 +156,15 @@ impl Log {
     }
 
     fn sync_tail(&self) -> Result<()> {
+        // A sync costs as much processor time as several small writes, so writers that are ready to
+        // run go first and share it.
+        let mut seen_lsn = 0;
+        for _ in 0..MAX_YIELDS {
+            if std::mem::replace(&mut seen_lsn, self.last_lsn()) == seen_lsn {
+                break;
+            }
+            std::thread::yield_now();
+        }
         let mut tail = self.tail.lock();
         tail.check()?;
         let (file, first_lsn, last_lsn) = (tail.file.clone(), tail.header.first_lsn, tail.last_lsn);
