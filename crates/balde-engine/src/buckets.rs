@@ -4,7 +4,7 @@
 //! whenever somebody asks, and so they follow the collection's present span.
 
 use std::cmp::Ordering;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use balde_query::{Collator, Context, Parser, Result, Scan, ScanRequest, Source, scan_stream};
@@ -28,12 +28,65 @@ pub struct Buckets {
     pub collator: Collator,
 }
 
+/// Series that sort as equal, such as `1` and `1.0`, come mixed. So many can have a bucket open.
+const MAX_OPEN: usize = 16;
+
+#[derive(Default)]
 struct Bucket {
-    /// As BSON, so that values which are equal but of different types stay apart.
-    series: Vec<u8>,
+    /// A hash of the meta value as BSON.
+    series: i64,
     start_ms: i64,
+    count: usize,
+    /// Empty unless whole rows were asked for.
     rows: Vec<Document>,
+    /// A value at every path that the rows have.
+    sample: Value,
     bytes: usize,
+}
+
+/// Whether the two have one class of type wherever both have a value, as a column must.
+fn are_alike(a: &Value, b: &Value) -> bool {
+    match (a, b) {
+        (Value::Missing, _) | (_, Value::Missing) => true,
+        (Value::Document(a), Value::Document(b)) => {
+            b.iter().all(|(name, value)| are_alike(a.get(name), value))
+        }
+        (Value::Array(a), Value::Array(b)) => a.iter().zip(b.iter()).all(|(a, b)| are_alike(a, b)),
+        _ => a.ty().rank() == b.ty().rank(),
+    }
+}
+
+/// Whether `b` has a value where `a` has none.
+fn adds_paths(a: &Value, b: &Value) -> bool {
+    match (a, b) {
+        (Value::Document(a), Value::Document(b)) => {
+            b.iter().any(|(name, value)| adds_paths(a.get(name), value))
+        }
+        (Value::Array(a), Value::Array(b)) => {
+            a.len() < b.len() || a.iter().zip(b.iter()).any(|(a, b)| adds_paths(a, b))
+        }
+        _ => a.is_missing(),
+    }
+}
+
+impl Bucket {
+    /// `row` is missing if it is only counted.
+    fn takes(&self, ms: i64, row: &Value, span_ms: i64) -> bool {
+        self.count < MAX_ROWS
+            && (0..span_ms).contains(&ms.saturating_sub(self.start_ms))
+            && (row.is_missing()
+                || self.bytes + row.size_bytes() <= MAX_BYTES && are_alike(&self.sample, row))
+    }
+
+    fn push(&mut self, row: &Value) {
+        self.count += 1;
+        let Value::Document(fields) = row else { return };
+        if adds_paths(&self.sample, row) {
+            self.sample = bound(&self.sample, row, Ordering::Less, &Collator::default());
+        }
+        self.bytes += row.size_bytes();
+        self.rows.push(fields.clone());
+    }
 }
 
 /// The lesser or the greater of two values. Objects and arrays are taken apart, so that the
@@ -55,7 +108,7 @@ fn bound(a: &Value, b: &Value, wanted: Ordering, collator: &Collator) -> Value {
 }
 
 impl Buckets {
-    /// Each call gives the next bucket. Without `whole_rows` they hold only times and meta values.
+    /// Each call gives the next bucket. Without `whole_rows` their rows are only counted.
     fn cut(
         &self,
         whole_rows: bool,
@@ -66,57 +119,48 @@ impl Buckets {
             self.options.bucket_span_seconds * 1000,
             self.options.rounding_seconds() * 1000,
         );
-        let keys: Document =
-            names.meta.iter().chain([&names.time]).map(|name| (name.clone(), 1.into())).collect();
-        let mut stages = vec![doc! {"$sort": keys.clone()}.into()];
-        if !whole_rows {
-            stages.push(
-                doc! {"$project": [("_id".into(), 0.into())].into_iter().chain(keys).collect::<Document>()}
-                    .into(),
-            );
-        }
+        let field = |name: &Str| format!("${name}");
+        // In an object, an array sorts as one value.
+        let series = doc! {"meta": names.meta.as_ref().map(field)};
+        let keyed =
+            doc! {"series": series, "time": field(&names.time), "row": whole_rows.then_some("$$ROOT")};
+        let stages =
+            [doc! {"$replaceWith": keyed}.into(), doc! {"$sort": doc! {"series": 1, "time": 1}}.into()];
         let mut sorted = Parser::new(context.clone()).pipeline(&stages)?.open(&self.measurements, context)?;
-        let (mut batch, mut open) = (Vec::new().into_iter(), None::<Bucket>);
+        let (mut open, mut full) = (VecDeque::<Bucket>::new(), VecDeque::new());
         Ok(move || {
-            loop {
-                let Some(row) = batch.next() else {
-                    let Some(next) = sorted.next()? else { return Ok(open.take()) };
-                    batch = next.to_values().into_vec().into_iter();
-                    continue;
-                };
-                let (bytes, row): (usize, Document) =
-                    (Value::size_bytes(&row), row.as_document().cloned().unwrap_or_default());
-                let Value::Date(ms) = *row.get(&names.time) else { continue };
-                let series = doc! {"": names.meta.as_ref().map(|meta| row.get(meta).clone())}.to_bytes();
-                let has_room =
-                    |bucket: &&mut Bucket| bucket.rows.len() < MAX_ROWS && bucket.bytes + bytes <= MAX_BYTES;
-                match open.as_mut().filter(has_room) {
-                    Some(bucket)
-                        if bucket.series == series
-                            && (0..span_ms).contains(&ms.saturating_sub(bucket.start_ms)) =>
-                    {
-                        bucket.rows.push(row);
-                        bucket.bytes += bytes;
+            while full.is_empty() {
+                let Some(batch) = sorted.next()? else { return Ok(open.pop_front()) };
+                let hash = |meta: &Value| Value::Int64(xxh3_64(&doc! {"": meta.clone()}.to_bytes()) as i64);
+                let series =
+                    batch.field("series").field("meta").map_flat(&|flat| flat.map_values(&hash)).to_values();
+                let (times, rows) = (batch.field("time").to_values(), batch.field("row").to_values());
+                for ((series, time), row) in series.iter().zip(times.iter()).zip(rows.iter()) {
+                    let [series, ms] =
+                        [series, time].map(|value| value.as_integer_like().unwrap_or_default());
+                    let own = open.iter().rposition(|bucket| bucket.series == series);
+                    if let Some(own) = own.filter(|&own| open[own].takes(ms, row, span_ms)) {
+                        open[own].push(row);
+                        continue;
                     }
-                    _ => {
-                        let start_ms = ms.saturating_sub(ms.rem_euclid(rounding_ms));
-                        if let Some(full) = open.replace(Bucket { series, start_ms, rows: vec![row], bytes })
-                        {
-                            return Ok(Some(full));
-                        }
-                    }
+                    full.extend(
+                        own.or((open.len() == MAX_OPEN).then_some(0)).and_then(|ended| open.remove(ended)),
+                    );
+                    let start_ms = ms.saturating_sub(ms.rem_euclid(rounding_ms));
+                    open.push_back_mut(Bucket { series, start_ms, ..Bucket::default() }).push(row);
                 }
             }
+            Ok(full.pop_front())
         })
     }
 
-    /// What `collStats` shows. Buckets are counted as if none were cut short by its size.
+    /// What `collStats` shows. Buckets are counted as if none were cut short by its size or a change of type.
     pub fn statistics(&self, context: &Arc<Context>) -> Result<Document> {
         let (mut next, mut series) = (self.cut(false, context)?, HashSet::new());
         let (mut buckets, mut rows) = (0, 0);
         while let Some(bucket) = next()? {
-            series.insert(xxh3_64(&bucket.series));
-            (buckets, rows) = (buckets + 1, rows + bucket.rows.len());
+            series.insert(bucket.series);
+            (buckets, rows) = (buckets + 1, rows + bucket.count);
         }
         let (names, mut fields) = (&self.options.fields, BTreeMap::<Str, u64>::new());
         for segment in self.measurements.snapshot.stored_segments(TimeRange::ALL) {
@@ -152,7 +196,10 @@ impl Buckets {
                     .iter()
                     .fold(Value::Missing, |so_far, (_, value)| bound(&so_far, value, wanted, &self.collator))
             };
-            columns.iter().map(|(name, column)| ((*name).clone(), of(column))).collect()
+            // With its bounds, a measurement that is larger than MongoDB takes would not fit in a document.
+            let is_bounded =
+                |(name, _): &&(&Str, Document)| bucket.bytes <= MAX_BYTES || **name == names.time;
+            columns.iter().filter(is_bounded).map(|(name, column)| ((*name).clone(), of(column))).collect()
         };
         let (mut min, mut id) = (bounds(Ordering::Less), [0; 12]);
         min.set(&names.time, Value::Date(bucket.start_ms));

@@ -193,7 +193,13 @@ impl Definition {
                 )?;
             }
             (Kind::TimeSeries(own), [false, false, true]) => {
-                **own = own.with_buckets(&time_series.unwrap_or_default())?
+                let new = TimeSeries::with(Some(own), &time_series.unwrap_or_default())?;
+                ensure!(
+                    new.fields == own.fields,
+                    INVALID,
+                    "the time and meta fields are changed by a rebuild"
+                );
+                **own = new;
             }
             _ => return Err(error!(INVALID, "collMod was given an option of another kind of collection")),
         }

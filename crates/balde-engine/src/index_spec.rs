@@ -223,6 +223,14 @@ pub fn new_among(entry: &Entry, specifications: &[Value], parser: &Parser) -> Re
             (Some(named), _)
                 if is_alike(named)
                     && agree(named, &["expireAfterSeconds", "hidden", "bits", "min", "max"]) => {}
+            // A time series' automatic index has the name that drivers give a unique one on its key.
+            (Some(named), None)
+                if index.contains("unique")
+                    && agree(named, &["key"])
+                    && Some(named) == automatic(&entry.definition).as_ref() =>
+            {
+                indexes.push(index)
+            }
             (Some(named), _) if !is_alike(named) => {
                 fail!(Code::INDEX_KEY_SPECS_CONFLICT, "another index has that name: {named}")
             }

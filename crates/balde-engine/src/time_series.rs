@@ -38,11 +38,14 @@ impl TimeSeries {
         let (span, rounding) =
             (options.integer("bucketMaxSpanSeconds")?, options.integer("bucketRoundingSeconds")?);
         let on_duplicate = match options.string("onDuplicate")?.as_deref() {
-            None => None,
+            None | Some("off") => None,
             Some("keepFirst") => Some(OnDuplicate::KeepFirst),
             Some("keepLast") => Some(OnDuplicate::KeepLast),
             Some(other) => {
-                fail!(Code::BAD_VALUE, "onDuplicate must be \"keepFirst\" or \"keepLast\", not {other:?}")
+                fail!(
+                    Code::BAD_VALUE,
+                    "onDuplicate must be \"keepFirst\", \"keepLast\" or \"off\", not {other:?}"
+                )
             }
         };
         options.finish()?;
@@ -100,22 +103,15 @@ impl TimeSeries {
         Ok(TimeSeries { fields, granularity: Some(name), bucket_span_seconds: own_span, on_duplicate })
     }
 
-    /// The same collection with the granularity or the span that `collMod` gives.
-    pub fn with_buckets(&self, buckets: &Document) -> Result<TimeSeries> {
-        let mut specification =
-            doc! {"timeField": self.fields.time.clone(), "metaField": self.fields.meta.clone()};
-        specification.extend(buckets.clone());
-        let is_fixed = ["timeField", "metaField", "onDuplicate"].iter().any(|name| buckets.contains(name));
-        ensure!(
-            !is_fixed,
-            Code::UNKNOWN_FIELD,
-            "onDuplicate is set by create, and the time and meta fields by a rebuild"
-        );
-        if buckets.is_empty() {
-            Ok(self.clone())
-        } else {
-            Ok(TimeSeries { on_duplicate: self.on_duplicate, ..TimeSeries::parse(&specification)? })
+    /// The same options, but for those that `collMod` gives.
+    pub fn with(old: Option<&TimeSeries>, given: &Document) -> Result<TimeSeries> {
+        const SPAN: [&str; 3] = ["granularity", "bucketMaxSpanSeconds", "bucketRoundingSeconds"];
+        let mut options = old.map(TimeSeries::to_document).unwrap_or_default();
+        if SPAN.iter().any(|name| given.contains(name)) {
+            SPAN.into_iter().for_each(|name| drop(options.remove(name)));
         }
+        given.iter().for_each(|(name, value)| options.set(name, value.clone()));
+        TimeSeries::parse(&options)
     }
 
     /// What a bucket's start is a multiple of.

@@ -110,8 +110,8 @@ impl Database {
 
     /// Returns the collection that was dropped, if there was one. It is durable after a [`Database::sync`].
     pub fn drop_collection(&self, name: &Namespace) -> Result<Option<Arc<Collection>>> {
-        while let Some(collection) = self.collection(name) {
-            if self.replace(&[(name, Some(&collection), None)])? {
+        while let Some(collection) = self.collection_or_buckets(name) {
+            if self.replace(&[(&collection.name, Some(&collection), None)])? {
                 return Ok(Some(collection));
             }
         }

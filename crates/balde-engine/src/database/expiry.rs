@@ -2,16 +2,19 @@
 //!
 //! A measurement is hidden from the moment it expires, and deleted later. When the rules change,
 //! the old ones' cutoffs stay in the catalog until their rows are deleted, so none comes back.
+//! Nor does a clock that goes back bring one back: expiry keeps to the latest time it has seen.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
 use balde_query::{Collator, Filter, Result};
+use balde_store::{Change, KvRead, Record};
 use balde_value::{Document, Str, Value, doc};
+use parking_lot::Mutex;
 
 use super::{Collection, Database, Storage};
-use crate::Entry;
 use crate::write::{Action, Modify, Statement, Write};
+use crate::{Entry, Stored};
 
 /// What the entry's rules have expired at `now_ms`: each a `field`, the date `until` which it has
 /// expired, and perhaps a `filter` and its `collation`.
@@ -50,15 +53,61 @@ fn unexpired(cutoff: &Document) -> Document {
     }
 }
 
+const LATEST_KEY: &[u8] = b"!expiry";
+/// How far the stored time may lag, and how far the clock must go back to be followed.
+const SLACK_MS: i64 = 1000;
+
+/// The latest time that the expiry of measurements has gone by.
+pub struct Latest {
+    ms: AtomicI64,
+    stored_ms: AtomicI64,
+    rewinding: Mutex<()>,
+}
+
+impl Latest {
+    pub fn load(kv: &dyn KvRead) -> Result<Latest> {
+        let stored = kv.get(LATEST_KEY).stored()?.and_then(|bytes| bytes.try_into().ok());
+        let ms = stored.map_or(i64::MIN, i64::from_le_bytes);
+        Ok(Latest { ms: ms.into(), stored_ms: ms.into(), rewinding: Mutex::new(()) })
+    }
+}
+
 impl Database {
-    /// The time. For a time series it never goes back, because hidden rows would show again.
     fn expiry_ms(&self, entry: &Entry) -> i64 {
         let now_ms = self.now_ms();
-        if entry.definition.is_table() {
-            now_ms
-        } else {
-            self.latest_ms.fetch_max(now_ms, Relaxed).max(now_ms)
+        if entry.definition.is_table() || cutoffs(entry, now_ms).is_empty() {
+            return now_ms;
         }
+        let latest_ms = self.latest.ms.fetch_max(now_ms, Relaxed).max(now_ms);
+        // A query is not to fail because the disk is full.
+        _ = self.store_expiry_time(SLACK_MS);
+        latest_ms
+    }
+
+    /// Unless the stored one is within `slack_ms` of it.
+    pub(super) fn store_expiry_time(&self, slack_ms: i64) -> Result<()> {
+        let latest_ms = self.latest.ms.load(Relaxed);
+        if self.latest.stored_ms.load(Relaxed).abs_diff(latest_ms) > slack_ms as u64 {
+            self.latest.stored_ms.store(latest_ms, Relaxed);
+            let change = Change::Put(LATEST_KEY.into(), latest_ms.to_le_bytes().into());
+            self.store.shard().append(Record::new(vec![change])).stored()?;
+        }
+        Ok(())
+    }
+
+    /// If a clock that ran ahead has been corrected, new measurements would count as expired. So
+    /// before any is written, what did expire is deleted, and expiry goes by the clock again.
+    pub(crate) fn follow_clock_back(&self) -> Result<()> {
+        let is_ahead = || self.latest.ms.load(Relaxed) > self.now_ms().saturating_add(SLACK_MS);
+        if is_ahead()
+            && let _rewinding = self.latest.rewinding.lock()
+            && is_ahead()
+        {
+            self.expire()?;
+            self.latest.ms.store(self.now_ms(), Relaxed);
+            self.store_expiry_time(0)?;
+        }
+        Ok(())
     }
 
     fn all_cutoffs(&self, entry: &Entry) -> Vec<Document> {
@@ -123,7 +172,9 @@ impl Database {
     /// Deletes the documents that have expired, and retry records that are too old to be needed.
     /// Call it every minute or so.
     pub fn expire(&self) -> Result<()> {
-        let expiring = self.collections_where(|each| !self.all_cutoffs(&each.entry).is_empty());
+        let expiring = self.collections_where(|each| {
+            !cutoffs(&each.entry, 0).is_empty() || !each.entry.old_cutoffs.is_empty()
+        });
         // A round can take long, and by its turn a name may have other indexes or be another collection's.
         let current = expiring.iter().filter_map(|listed| self.collection(&listed.name));
         // One collection's failure must not keep the others from expiring.

@@ -55,20 +55,6 @@ impl<'a> Turn<'a> {
         self.database.alter(|| self.collection(), change)
     }
 
-    fn set_states(
-        &self,
-        state: IndexState,
-        applies: impl Fn(u32, IndexState) -> bool,
-    ) -> Result<Arc<Collection>> {
-        self.alter(|entry| {
-            entry
-                .indexes
-                .iter_mut()
-                .filter(|index| applies(index.id, index.state))
-                .for_each(|index| index.state = state)
-        })
-    }
-
     fn build(&self, specifications: &[Document], context: &Arc<Context>) -> Result<()> {
         self.alter(|entry| {
             specifications.iter().for_each(|index| entry.add_index(index.clone(), IndexState::Building))
@@ -90,13 +76,26 @@ impl<'a> Turn<'a> {
                 edit.commit(None)?;
             }
         }
-        self.set_states(IndexState::Ready, |_, state| state == IndexState::Building).map(drop)
+        let is_renewed = |old: &Document| specifications.iter().any(|new| new.get("name") == old.get("name"));
+        self.alter(|entry| {
+            entry
+                .indexes
+                .retain(|index| index.state != IndexState::Ready || !is_renewed(&index.specification));
+            let built = entry.indexes.iter_mut().filter(|index| index.state == IndexState::Building);
+            built.for_each(|index| index.state = IndexState::Ready);
+        })
+        .map(drop)
     }
 
     /// Removes the indexes in `ids`, and any that are unfinished.
     fn remove(&self, ids: &[u32]) -> Result<()> {
-        let collection = self
-            .set_states(IndexState::Removing, |id, state| ids.contains(&id) || state != IndexState::Ready)?;
+        let collection = self.alter(|entry| {
+            let unwanted = entry
+                .indexes
+                .iter_mut()
+                .filter(|index| ids.contains(&index.id) || index.state != IndexState::Ready);
+            unwanted.for_each(|index| index.state = IndexState::Removing)
+        })?;
         if let Storage::Table(table) = &collection.storage {
             for index in collection.entry.indexes.iter().filter(|index| index.state == IndexState::Removing) {
                 table.keyspace.purge_index(&self.database.store, index.id)?;
@@ -138,7 +137,8 @@ impl Database {
             // If even that fails, the next start removes what is left.
             turn.build(&new, context).inspect_err(|_| _ = turn.remove(&[]))?;
         }
-        self.sync().map(|()| IndexCounts { before, after: before + new.len(), made_collection })
+        let after = turn.collection()?.entry.ready_indexes().count();
+        self.sync().map(|()| IndexCounts { before, after, made_collection })
     }
 
     /// `which` is a name, a key, an array of names, or `"*"`. Returns how many indexes there were.

@@ -8,7 +8,6 @@ mod statistics;
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::sync::atomic::AtomicI64;
 use std::sync::{Arc, OnceLock};
 
 use balde_query::{Code, Context, MemoryPool, Parser, Result, error};
@@ -128,8 +127,7 @@ pub struct Database {
     indexing: (Mutex<HashSet<Uuid>>, Condvar),
     query_memory: Arc<MemoryPool>,
     clock: Arc<dyn Clock>,
-    /// The latest time that expiry has gone by.
-    latest_ms: AtomicI64,
+    latest: expiry::Latest,
     /// Last, so that the lock outlives everything that writes to the folder.
     _folder: Folder,
 }
@@ -158,13 +156,14 @@ impl Database {
         }
         let database = Database {
             store,
+            latest: expiry::Latest::load(shard.latest())?,
             retries: Retries::new(shard, clock.clone()),
             catalog: Box::new(catalog),
             collections: RwLock::default(),
             indexing: Default::default(),
             query_memory: MemoryPool::new(query_bytes, folder.path().into()),
             clock,
-            latest_ms: i64::MIN.into(),
+
             _folder: folder,
         };
         let mut generations = generations.into_iter();
@@ -189,7 +188,8 @@ impl Database {
     /// Refuses further writes and flushes everything. Without it nothing is lost, but the next
     /// start has more log to read.
     pub fn close(&self) -> Result<()> {
-        self.store.close().stored()
+        let stored_time = self.store_expiry_time(0);
+        self.store.close().stored().and(stored_time)
     }
 
     pub fn now_ms(&self) -> i64 {
@@ -212,6 +212,12 @@ impl Database {
 
     pub fn collection(&self, name: &Namespace) -> Option<Arc<Collection>> {
         self.collections.read().get(&name.database)?.get(&name.collection).cloned()
+    }
+
+    /// Like [`Database::collection`], but the name of a time series' buckets stands for it as well.
+    pub fn collection_or_buckets(&self, name: &Namespace) -> Option<Arc<Collection>> {
+        let Some(owner) = name.without_buckets_prefix() else { return self.collection(name) };
+        self.collection(&owner).filter(|owner| matches!(owner.storage, Storage::Series(_)))
     }
 
     pub fn existing(&self, name: &Namespace) -> Result<Arc<Collection>> {

@@ -56,33 +56,27 @@ impl Database {
             Code::INVALID_OPTIONS,
             "a capped collection cannot become a time series"
         );
-        let mut options = old.definition.time_series().map(TimeSeries::to_document).unwrap_or_default();
-        if given.iter().any(|(name, _)| name == "granularity" || name.starts_with("bucket")) {
-            ["granularity", "bucketMaxSpanSeconds", "bucketRoundingSeconds"]
-                .into_iter()
-                .for_each(|name| drop(options.remove(name)));
-        }
-        given.iter().for_each(|(name, value)| options.set(name, value.clone()));
-        let (options, automatic) = (TimeSeries::parse(&options)?, index_spec::automatic(&old.definition));
-        let is_own = |index: &Document| {
-            automatic.as_ref().is_none_or(|automatic| automatic.get("name") != index.get("name"))
-        };
-        let kept: Vec<Value> =
-            old.index_specifications().into_iter().filter(is_own).map(Value::from).collect();
+        let options = TimeSeries::with(old.definition.time_series(), given)?;
+        let automatic = index_spec::automatic(&old.definition);
+        let kept = old.index_specifications().into_iter().filter(|index| Some(index) != automatic.as_ref());
+        let kept: Vec<Value> = kept.map(Value::from).collect();
+        let has_rule = |options: &TimeSeries| options.on_duplicate.is_some();
         ensure!(
-            options.on_duplicate.is_none() && kept.iter().all(|index| index.field("unique").is_missing()),
+            !has_rule(&options)
+                && !old.definition.time_series().is_some_and(has_rule)
+                && kept.iter().all(|index| index.field("unique").is_missing()),
             Code::INVALID_OPTIONS,
-            "a collection with a unique index or onDuplicate cannot be given other time and meta fields"
+            "first drop the unique index or set onDuplicate to \"off\", and put it back for the new fields afterwards"
         );
         let definition = Definition { kind: Kind::TimeSeries(options.into()), ..old.definition.clone() };
-        let empty = Entry::new(definition.clone(), Vec::new());
-        let mut indexes = empty.index_specifications();
-        let is_new =
-            |index: &Value| indexes.iter().all(|automatic| automatic.get("key") != index.field("key"));
-        let kept: Vec<Value> = kept.into_iter().filter(is_new).collect();
-        if !kept.is_empty() {
-            indexes.extend(index_spec::new_among(&empty, &kept, &self.parser())?);
-        }
+        let bare = Entry { indexes: Vec::new(), ..Entry::new(definition.clone(), Vec::new()) };
+        let mut indexes =
+            if kept.is_empty() { Vec::new() } else { index_spec::new_among(&bare, &kept, &self.parser())? };
+        let is_absent = |automatic: &Document| {
+            indexes.iter().all(|own| ["key", "name"].iter().all(|part| own.get(part) != automatic.get(part)))
+        };
+        let automatic = index_spec::automatic(&definition).filter(is_absent);
+        indexes.splice(0..0, automatic);
         Ok((definition, indexes))
     }
 

@@ -71,7 +71,7 @@ impl Writer<'_> {
         }
         let (mut good, mut places, mut fates) = (Vec::new(), Vec::new(), Vec::new());
         for (place, document) in documents.iter().enumerate() {
-            let invalid = || self.validator?.validate(document, None, self.context).err();
+            let invalid = || self.validate(document, None).err();
             let Some(error) = refusal(document, &fields.time)?.or_else(invalid) else {
                 good.push(*document);
                 places.push(place);

@@ -8,7 +8,9 @@ use std::sync::Arc;
 
 use balde_query::{Code, Context, Error, Filter, Result, SeriesFields, error};
 use balde_store::{Destination, Generation, Lsn, Removal, Rows};
-use balde_value::bson::{MAX_DOCUMENT_BYTES, MAX_STORED_DEPTH, RawValue};
+use balde_value::bson::{
+    Elements, MAX_DOCUMENT_BYTES, MAX_MESSAGE_DEPTH, MAX_STORED_DEPTH, RawValue, write_element, write_framed,
+};
 use balde_value::vector::shred;
 use balde_value::{Malformed, Type, Vector};
 use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
@@ -60,7 +62,8 @@ impl Measurements {
 
     /// A snapshot of the rows that are `visible`.
     pub fn source(&self, visible: Filter) -> SeriesSource {
-        SeriesSource { snapshot: self.generation.snapshot(), fields: self.fields.clone(), visible }
+        let (fields, visible) = (self.fields.clone(), visible.for_series(&self.fields));
+        SeriesSource { snapshot: self.generation.snapshot(), fields, visible }
     }
 }
 
@@ -81,6 +84,7 @@ impl<'a> Writer<'a> {
         series: &'a Measurements,
         write: &'a Write,
     ) -> Result<Writer<'a>> {
+        database.follow_clock_back()?;
         let validates = write.validates && collection.entry.definition.validation.is_some();
         let validator = validates.then(|| database.schema(collection).map(|schema| &**schema)).transpose()?;
         Ok(Writer {
@@ -116,6 +120,11 @@ impl<'a> Writer<'a> {
 
     fn source(&self) -> Result<SeriesSource> {
         Ok(self.series.source(self.database.unexpired(self.collection)?))
+    }
+
+    fn validate(&self, new: &[u8], old: Option<&[u8]>) -> Result<()> {
+        let Some(schema) = self.validator else { return Ok(()) };
+        schema.validate(&as_stored(new, &self.series.fields)?, old, self.context)
     }
 
     /// Fails if the rows break a unique index that is being built. Later writes keep to it.
@@ -168,6 +177,24 @@ fn to_rows(documents: &[&[u8]], fields: &SeriesFields) -> std::result::Result<Op
             }
         });
     rows.or_else(|cause| if cause == Malformed::TooDeep { Ok(None) } else { Err(cause) })
+}
+
+/// The document as it will be read back: with the keys of its meta value sorted.
+fn as_stored(document: &[u8], fields: &SeriesFields) -> Result<Vec<u8>> {
+    let (mut stored, mut elements) = (Vec::with_capacity(document.len()), Elements::new(document)?);
+    write_framed(&mut stored, |out| {
+        elements.try_for_each(|element| {
+            let element = element?;
+            match fields.meta.as_ref().filter(|meta| meta.as_bytes() == element.name) {
+                Some(meta) => {
+                    write_element(out, meta, &element.value.read(MAX_MESSAGE_DEPTH)?.with_sorted_keys())
+                }
+                None => element.write(out),
+            }
+            Ok::<_, Malformed>(())
+        })
+    })?;
+    Ok(stored)
 }
 
 /// Why a document cannot be a measurement.

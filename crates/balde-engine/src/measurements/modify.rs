@@ -12,7 +12,7 @@ use balde_store::{Removal, Store};
 use balde_value::{Document, Fields, ObjectId, Value, doc};
 use hashbrown::{HashMap, HashSet};
 
-use super::{Measurements, Turn, Writer, checked_rows, refusal};
+use super::{Measurements, Turn, Writer, as_stored, checked_rows, refusal};
 use crate::Stored;
 use crate::gate::Changes;
 use crate::scan::{Found, Place, SeriesSource};
@@ -175,9 +175,8 @@ impl Changing<'_> {
     }
 
     fn add(&mut self, document: Vec<u8>, old: Option<&[u8]>, step: &mut Step) -> Result<()> {
-        let Writer { series, validator, context, .. } = self.writer;
-        refusal(&document, &series.fields.time)?.map_or(Ok(()), Err)?;
-        validator.map_or(Ok(()), |schema| schema.validate(&document, old, context))?;
+        refusal(&document, &self.writer.series.fields.time)?.map_or(Ok(()), Err)?;
+        self.writer.validate(&document, old)?;
         step.takes_key |= self.claim_key(&document, old)?;
         if self.turn.feed().is_some() {
             step.fed.note(None, Some(&document));
@@ -209,6 +208,8 @@ impl Changing<'_> {
     fn change(&mut self, old: &Value, row: u32, effect: &mut Effect, step: &mut Step) -> Result<()> {
         let old = old.as_document().map(Document::to_bytes).unwrap_or_default();
         let new = self.parsed.rewrite(&old, effect, self.writer.context)?;
+        // One that is nested too deep is refused below.
+        let new = new.map(|new| as_stored(&new, &self.writer.series.fields).unwrap_or(new));
         if new.as_ref() != Some(&old) {
             new.map_or(Ok(()), |new| self.add(new, Some(&old), step))?;
             if self.turn.feed().is_some() {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use balde_query::{Code, Collator, Context, Filter, Parser, Result, check_locations, error};
+use balde_query::{Code, Collator, Context, Filter, Parser, Result, SeriesFields, check_locations, error};
 use balde_value::{Document, Path, Value, doc};
 
 use super::Keyspace;
@@ -31,6 +31,7 @@ struct Validator {
     logs: bool,
     /// The filter as it was given, if it may read `$$NOW`, which parsing turns into a constant.
     timely: Option<Document>,
+    series: Option<SeriesFields>,
 }
 
 fn mentions_now(value: &Value) -> bool {
@@ -65,13 +66,15 @@ impl Schema {
         let mut validator = None;
         if let Some(validation) = &definition.validation {
             let (filter, level) = (parser.filter(&validation.validator)?, validation.level.as_deref());
+            let series = definition.time_series().map(|options| options.fields.clone());
+            let filter = series.iter().fold(filter, Filter::for_series);
             let (is_moderate, only_warns) =
                 (level == Some("moderate"), validation.action.as_deref() == Some("warn"));
             let logs = only_warns || validation.action.as_deref() == Some("errorAndLog");
             let timely =
                 mentions_now(&validation.validator.clone().into()).then(|| validation.validator.clone());
             validator = (level != Some("off") && (timely.is_some() || !filter.is_always()))
-                .then(|| Box::new(Validator { filter, is_moderate, only_warns, logs, timely }));
+                .then(|| Box::new(Validator { filter, is_moderate, only_warns, logs, timely, series }));
         }
         let cap = if let Kind::Capped(cap) = definition.kind { Some(cap) } else { None };
         Ok(Schema {
@@ -104,7 +107,7 @@ impl Schema {
         let parse = |timely| {
             let mut parser = Parser::new(context.clone());
             parser.collator = self.collator.clone();
-            parser.filter(timely)
+            parser.filter(timely).map(|filter| validator.series.iter().fold(filter, Filter::for_series))
         };
         let current = validator.timely.as_ref().map(parse).transpose()?;
         let filter = current.as_ref().unwrap_or(&validator.filter);

@@ -45,7 +45,7 @@ impl SeriesSource {
         mut visit: impl FnMut(Found) -> Result<ControlFlow<()>>,
     ) -> Result<bool> {
         let request = ScanRequest {
-            filter: filter.clone(),
+            filter: filter.clone().for_series(&self.fields),
             fields: Fields::All,
             time_order: None,
             per_series: None,

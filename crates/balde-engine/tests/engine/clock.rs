@@ -106,3 +106,21 @@ fn measurements_vanish_as_they_expire_and_never_come_back() {
     harness.insert(&[reading(0, "brief"), reading(0, "plain")]);
     assert_eq!(left_at(&harness, 5000), [31, 81], "old times can be filled in again");
 }
+
+#[test]
+fn a_clock_that_is_set_back_revives_nothing_and_loses_no_new_row() {
+    let clock = Arc::new(SetClock(0.into()));
+    let options = doc! {"timeseries": doc! {"timeField": "t"}, "expireAfterSeconds": 100};
+    let mut harness =
+        Harness::with_options(Config { clock: clock.clone(), ..Config::for_memory(128 << 20) }, &options);
+    let left_at = |harness: &Harness, second: i64| {
+        clock.0.store(second * 1000, Relaxed);
+        harness.run(&[]).unwrap().0.len()
+    };
+    harness.insert(&[doc! {"t": Value::Date(0)}]);
+    assert_eq!([left_at(&harness, 1), left_at(&harness, 9999)], [1, 0]);
+    harness.restart(false);
+    assert_eq!(left_at(&harness, 2), 0);
+    harness.insert(&[doc! {"t": Value::Date(2000)}]);
+    assert_eq!(left_at(&harness, 3), 1);
+}

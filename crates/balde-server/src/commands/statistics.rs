@@ -56,7 +56,7 @@ pub fn of_collection(command: &mut Command) -> Result<Document> {
     command.options.flag("verbose")?;
     command.options.finish()?;
     let mut reply = doc! {"ns": name.to_string()};
-    reply.extend(storage(command, command.database().collection(&name).as_deref(), scale)?);
+    reply.extend(storage(command, command.database().collection_or_buckets(&name).as_deref(), scale)?);
     Ok(reply)
 }
 

@@ -153,3 +153,67 @@ fn a_meta_object_is_equal_in_any_order_under_a_collation() -> Result<()> {
     assert_eq!(client.run(DATABASE, count)?.get_i32("n")?, 1);
     Ok(())
 }
+
+#[test]
+fn writes_rules_and_validators_match_a_meta_object_in_any_order() -> Result<()> {
+    let (_server, mut client) = support::start(&[])?;
+    let (meta, now) = (doc! { "site": "x", "id": 1 }, DateTime::now());
+    client.run(DATABASE, doc! { "collMod": COLLECTION, "validator": { "m": &meta } })?;
+    let upsert =
+        doc! { "q": { "m": &meta, "t": now }, "u": { "$set": { "m": &meta, "n": 1_i64 } }, "upsert": true };
+    let reply = client.run(DATABASE, doc! { "update": COLLECTION, "updates": [&upsert, &upsert] })?;
+    assert_eq!((reply.get_i32("n")?, reply.get_i32("nModified")?), (2, 0));
+    client.run(
+        DATABASE,
+        doc! { "insert": COLLECTION, "documents": [{ "m": &meta, "t": DateTime::MIN, "n": 2_i64 }] },
+    )?;
+    assert_eq!(stored_numbers(&mut client)?, [1, 2]);
+    let index = doc! { "key": { "t": 1 }, "name": "ttl", "expireAfterSeconds": 3600, "partialFilterExpression": { "m": meta } };
+    client.run(DATABASE, doc! { "createIndexes": COLLECTION, "indexes": [index] })?;
+    assert_eq!(stored_numbers(&mut client)?, [1]);
+    Ok(())
+}
+
+#[test]
+fn a_unique_index_can_take_the_place_of_the_automatic_one_and_is_never_lost() -> Result<()> {
+    let (_server, mut client) = support::start(&[])?;
+    let index = doc! { "v": 2, "key": { "m": 1, "t": 1 }, "name": "m_1_t_1", "unique": true };
+    client.run(DATABASE, doc! { "createIndexes": COLLECTION, "indexes": [&index] })?;
+    let regroup = doc! { "collMod": COLLECTION, "timeseries": { "metaField": "n" } };
+    assert_eq!(refusal(client.run(DATABASE, regroup)).code, 72);
+    assert_eq!(client.query(DATABASE, doc! { "listIndexes": COLLECTION })?, [index]);
+    assert_eq!(client.call(&insert(doc! {}, [1, 1].map(reading)).encode())?.get_i32("n")?, 1);
+    Ok(())
+}
+
+#[test]
+fn on_duplicate_can_be_turned_on_and_off() -> Result<()> {
+    let (_server, mut client) = support::start(&[])?;
+    for (choice, count) in [("off", 1), ("keepFirst", 1), ("off", 2), ("keepLast", 1)] {
+        client.run(DATABASE, doc! { "collMod": COLLECTION, "timeseries": { "onDuplicate": choice } })?;
+        insert_readings(&mut client, [1])?;
+        assert_eq!(stored_numbers(&mut client)?.len(), count, "{choice}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_bucket_holds_one_series_and_one_class_of_type() -> Result<()> {
+    let (_server, mut client) = support::start(&[])?;
+    let metas = bson::bson!([[1, 2], [1, 3], 1, 1.0]);
+    let row = |n: i64| {
+        let (meta, value) =
+            (&metas.as_array().unwrap()[n as usize % 4], if n < 96 { bson::bson!(n) } else { "text".into() });
+        doc! { "t": DateTime::from_millis(n), "m": meta, "v": { "deep": [value] } }
+    };
+    client.insert(&insert(doc! {}, (0..100).map(row)).encode())?;
+    client.insert(&insert(doc! {}, [support::heavy_reading(0, 15 << 20)]).encode())?;
+    let buckets = client.query(DATABASE, doc! { "find": format!("system.buckets.{COLLECTION}") })?;
+    let mut counts = buckets
+        .iter()
+        .map(|bucket| Ok(bucket.get_document("control")?.get_i32("count")?))
+        .collect::<Result<Vec<_>>>()?;
+    counts.sort_unstable();
+    assert_eq!(counts, [1, 1, 1, 1, 1, 24, 24, 24, 24]);
+    Ok(())
+}
