@@ -175,6 +175,8 @@ impl Definition {
             self.expiry_seconds =
                 if expiry.as_str() == Some("off") { None } else { parse_expiry(&expiry, INVALID)? };
         }
+        // A field can always hold several types.
+        options.flag("timeseriesBucketsMayHaveMixedSchemaData")?;
         options.refuse(&["changeStreamPreAndPostImages", "dryRun"])?;
         let given =
             [view_on.is_some() || pipeline.is_some(), bytes.or(documents).is_some(), time_series.is_some()];

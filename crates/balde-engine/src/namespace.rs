@@ -42,8 +42,13 @@ impl Namespace {
         }
     }
 
-    pub(crate) fn is_temporary(&self) -> bool {
+    pub fn is_temporary(&self) -> bool {
         self.collection.starts_with(TEMPORARY_PREFIX)
+    }
+
+    /// Whether it is one of the collections in which a server keeps its users, as MongoDB does.
+    pub fn holds_logins(&self) -> bool {
+        self.database == "admin" && matches!(self.collection.as_str(), "system.users" | "system.version")
     }
 
     pub fn check_database(name: &str) -> Result<()> {
@@ -67,7 +72,11 @@ impl Namespace {
             invalid,
             "the name {self} cannot hold a '$'"
         );
-        ensure!(!self.collection.starts_with("system."), invalid, "the name {self} is reserved");
+        ensure!(
+            !self.collection.starts_with("system.") || self.holds_logins(),
+            invalid,
+            "the name {self} is reserved"
+        );
         Ok(())
     }
 }

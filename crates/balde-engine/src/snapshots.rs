@@ -21,7 +21,10 @@ pub struct Snapshots {
     resolved: Mutex<HashMap<Str, Resolved>>,
     /// A view that is about to be defined, as if it were.
     proposed: Option<(Str, Definition)>,
+    guard: Option<Guard>,
 }
+
+type Guard = Box<dyn Fn(&Namespace) -> Result<()> + Send + Sync>;
 
 impl Snapshots {
     pub fn new(database: &Arc<Database>, name: &str) -> Snapshots {
@@ -30,7 +33,13 @@ impl Snapshots {
             name: name.into(),
             resolved: Mutex::default(),
             proposed: None,
+            guard: None,
         }
+    }
+
+    /// Asks `guard` before any collection or view is read, however the query comes to it.
+    pub fn guarded_by(self, guard: impl Fn(&Namespace) -> Result<()> + Send + Sync + 'static) -> Snapshots {
+        Snapshots { guard: Some(Box::new(guard)), ..self }
     }
 
     /// The collection that a command names, to be read as its hint says. One that does not exist is empty.
@@ -39,6 +48,7 @@ impl Snapshots {
             (Namespace::new(&self.name, name)?, Vec::new(), None::<Document>);
         let mut views = Vec::new();
         loop {
+            self.guard.iter().try_for_each(|guard| guard(&name))?;
             if let Some(buckets) = self.database.buckets(&name)? {
                 let (is_view, collation) = (!views.is_empty(), collation.unwrap_or_default());
                 return Ok(Resolved {
@@ -137,6 +147,20 @@ impl Snapshots {
             }
             error
         })
+    }
+}
+
+impl Database {
+    /// All documents of a small collection.
+    pub fn documents(self: &Arc<Self>, name: &Namespace) -> Result<Vec<Document>> {
+        let (context, snapshots) = (Arc::new(self.context()), Snapshots::new(self, &name.database));
+        let mut parser = Parser::new(context.clone());
+        let source = parser.read_from(snapshots.resolve(&name.collection)?)?;
+        let (mut stream, mut documents) = (parser.pipeline(&[])?.open(&*source, &context)?, Vec::new());
+        while let Some(batch) = stream.next()? {
+            documents.extend(batch.to_values().iter().filter_map(Value::as_document).cloned());
+        }
+        Ok(documents)
     }
 }
 

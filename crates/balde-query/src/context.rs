@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use balde_value::Array;
 use parking_lot::Mutex;
 
 use crate::{Code, Result, ensure};
@@ -19,6 +20,10 @@ pub struct MemoryPool {
 impl MemoryPool {
     pub fn new(limit_bytes: usize, spill_dir: PathBuf) -> Arc<MemoryPool> {
         Arc::new(MemoryPool { limit_bytes, used_bytes: AtomicUsize::new(0), spill_dir })
+    }
+
+    pub fn used_bytes(&self) -> usize {
+        self.used_bytes.load(Relaxed)
     }
 }
 
@@ -38,6 +43,8 @@ pub struct Context {
     pub allow_disk_use: bool,
     /// The value of `$$NOW`.
     pub now_ms: i64,
+    /// The value of `$$USER_ROLES`.
+    pub user_roles: Array,
     pub counts: ScanCounts,
     watch: Mutex<Watch>,
 }
@@ -55,7 +62,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(20);
 impl Context {
     pub fn new(pool: Arc<MemoryPool>, now_ms: i64) -> Context {
         let (used_bytes, counts, watch) = Default::default();
-        Context { pool, used_bytes, allow_disk_use: true, now_ms, counts, watch }
+        Context { pool, used_bytes, allow_disk_use: true, now_ms, user_roles: Array::new(), counts, watch }
     }
 
     /// Makes the query fail at `deadline`, or once `is_abandoned` says so.

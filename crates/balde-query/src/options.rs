@@ -127,7 +127,10 @@ impl Options {
     pub fn refuse(&mut self, names: &[&str]) -> Result<()> {
         for name in names {
             let value = self.take(name);
-            let is_unset = value.is_nullish() || value == false.into() || value == Document::new().into();
+            let is_unset = value.is_nullish()
+                || value == false.into()
+                || value == Document::new().into()
+                || value.as_array() == Some(&[]);
             ensure!(is_unset, Code::NOT_SUPPORTED, "balde does not support '{name}' in {}", self.owner);
         }
         Ok(())

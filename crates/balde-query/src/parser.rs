@@ -129,7 +129,7 @@ impl Parser {
             (None, "ROOT" | "CURRENT") => Ok(Expr::Field(path)),
             (None, "REMOVE") => constant(&Value::Missing),
             (None, "NOW") => constant(&Value::Date(self.context.now_ms)),
-            (None, "USER_ROLES") => constant(&Vec::<Value>::new().into()),
+            (None, "USER_ROLES") => constant(&Value::Array(self.context.user_roles.clone())),
             (None, "CLUSTER_TIME") => fail!(10071200, "a single server has no $$CLUSTER_TIME: use $$NOW"),
             (None, "SEARCH_META") => fail!(6347902, "balde has no $search, and so no $$SEARCH_META"),
             (None, _) => {

@@ -1,19 +1,27 @@
 //! A command on its way through the server, and the options that any command may carry.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use aws_lc_rs::digest;
 use balde_engine::{Database, Namespace};
 use balde_query::{Code, Context, Options, Result, ensure, error, fail};
 use balde_value::{Document, Str, Value};
 
+use crate::Server;
+use crate::auth::{Action, Resource, Rights};
 use crate::connection::Connection;
+use crate::metrics::Kind;
+use crate::operation::Operation;
 use crate::wire::Request;
 
 pub type SessionId = [u8; 16];
 
 pub struct Command<'a> {
     pub connection: &'a Arc<Connection>,
+    pub operation: Arc<Operation>,
+    pub rights: Rights,
     pub name: Str,
     /// The value of the field that names the command.
     pub target: Value,
@@ -23,21 +31,29 @@ pub struct Command<'a> {
     pub documents: Option<Vec<&'a [u8]>>,
     pub session: Option<SessionId>,
     pub txn_number: Option<i64>,
-    pub started: Instant,
     pub time_limit: Option<Duration>,
     /// Whether a write must be on disk before it is acknowledged.
     pub is_durable: bool,
     /// Whether a read may see only what is on disk.
     pub reads_durable: bool,
+    /// Whether only the commands of MongoDB's Stable API may run.
+    pub is_strict: bool,
+    /// Set if the reply's cursor stays open.
+    pub has_open_cursor: bool,
+    /// That of the query that was run, which knows how much it read.
+    pub context: Option<Arc<Context>>,
     /// Where a handler can write fields of the reply itself, ahead of those that it returns.
     pub reply: &'a mut Vec<u8>,
 }
 
-pub fn parse_session(lsid: &Document) -> Result<SessionId> {
+/// The same `lsid` is another session for each user, so that none can reach another's.
+pub fn parse_session(lsid: &Document, rights: &Rights) -> Result<SessionId> {
     let mut options = Options::new("lsid", lsid);
     let id = options.required("id", Options::uuid)?;
     options.take("uid");
-    options.finish().map(|()| id)
+    options.finish()?;
+    let mixed = rights.owner().map(|owner| digest::digest(&digest::SHA256, [owner, id].as_flattened()));
+    Ok(mixed.map_or(id, |mixed| std::array::from_fn(|index| mixed.as_ref()[index])))
 }
 
 fn parse_write_concern(concern: &Document) -> Result<bool> {
@@ -78,6 +94,7 @@ fn parse_read_concern(concern: &Document) -> Result<bool> {
 impl<'a> Command<'a> {
     pub fn new(
         connection: &'a Arc<Connection>,
+        kind: Kind,
         request: Request<'a>,
         reply: &'a mut Vec<u8>,
     ) -> Result<Command<'a>> {
@@ -94,10 +111,18 @@ impl<'a> Command<'a> {
             Code::ILLEGAL_OPERATION,
             "balde does not support multi-document transactions"
         );
-        let session = options.document("lsid")?.as_ref().map(parse_session).transpose()?;
+        let rights = connection.rights();
+        let session = options.document("lsid")?.map(|lsid| parse_session(&lsid, &rights)).transpose()?;
         let txn_number = options.count("txnNumber")?.map(|number| number as i64);
         ensure!(txn_number.is_none() || session.is_some(), Code::INVALID_OPTIONS, "txnNumber needs an lsid");
-        let version = options.string("apiVersion")?;
+        let (version, is_strict) = (options.string("apiVersion")?, options.bool("apiStrict")?);
+        // Nothing that balde has is deprecated.
+        let has_parameters = is_strict.or(options.bool("apiDeprecationErrors")?).is_some();
+        ensure!(
+            version.is_some() || !has_parameters,
+            4886600,
+            "apiStrict and apiDeprecationErrors need an apiVersion"
+        );
         ensure!(
             version.is_none_or(|version| version == "1"),
             Code::API_VERSION_ERROR,
@@ -110,15 +135,29 @@ impl<'a> Command<'a> {
             "maxTimeMS is out of range"
         );
         // None of these can change what a single node does.
-        for name in ["$readPreference", "$clusterTime", "comment", "apiStrict", "apiDeprecationErrors"] {
+        for name in ["$readPreference", "$clusterTime", "comment"] {
             options.take(name);
         }
+        let operation = Arc::new(Operation {
+            id: (connection.server.metrics.requests.inc() % i32::MAX as u64) as i32 + 1,
+            database_name: database_name.clone(),
+            rights: rights.clone(),
+            started: Instant::now(),
+            body: request.body,
+            is_killed: false.into(),
+            kind,
+            session,
+        });
         Ok(Command {
+            is_strict: is_strict == Some(true),
+            has_open_cursor: false,
+            context: None,
             is_durable: options.document("writeConcern")?.as_ref().map_or(Ok(true), parse_write_concern)?,
             reads_durable: options.document("readConcern")?.as_ref().map_or(Ok(false), parse_read_concern)?,
             time_limit: time_limit.map(|ms| Duration::from_millis(ms as u64)),
             documents: request.documents,
-            started: Instant::now(),
+            operation,
+            rights,
             connection,
             name,
             target,
@@ -135,14 +174,31 @@ impl<'a> Command<'a> {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        self.time_limit.map(|limit| self.started + limit)
+        self.time_limit.map(|limit| self.operation.started + limit)
+    }
+
+    pub fn server(&self) -> &'a Server {
+        &self.connection.server
+    }
+
+    /// For one query or write of this command's user.
+    pub fn new_context(&self) -> Context {
+        let mut context = self.database().context();
+        if let Rights::Of(user) = &self.rights {
+            context.user_roles = user.roles.iter().map(|role| role.with_id().into()).collect();
+        }
+        context
     }
 
     /// Unlike a query, a write goes on if its client leaves: one with `w: 0` never waits.
-    pub fn write_context(&self) -> Arc<Context> {
-        let context = self.database().context();
-        context.watch(self.deadline(), None);
-        Arc::new(context)
+    pub fn write_context(&mut self) -> Arc<Context> {
+        let (context, operation) = (self.new_context(), self.operation.clone());
+        context.watch(self.deadline(), Some(Arc::new(move || operation.is_killed.load(Relaxed))));
+        self.context.insert(Arc::new(context)).clone()
+    }
+
+    pub fn require(&self, actions: &[Action], name: &Namespace) -> Result<()> {
+        actions.iter().try_for_each(|&action| self.rights.require(action, Resource::Collection(name)))
     }
 
     pub fn check_admin(&self) -> Result<()> {

@@ -1,22 +1,26 @@
 //! One client's connection: a request in, a reply out.
 
-use std::io::{self, BufReader, Read, Write};
-use std::net::TcpStream;
+use std::io::{self, Read, Write};
+use std::net::{SocketAddr, TcpStream};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use balde_query::{Code, Error, error};
 use balde_value::bson::{write_element, write_framed};
 use balde_value::{Document, Value, doc};
 use parking_lot::Mutex;
-use rustix::io::Errno;
-use rustix::net::RecvFlags;
+use rustix::event::{PollFd, PollFlags, Timespec};
 
 use crate::admission::Permit;
-use crate::wire::{HEADER_BYTES, Header, Request};
-use crate::{Server, commands};
+use crate::auth::{Conversation, Rights, User};
+use crate::commands::{self, Answer};
+use crate::compression::Compressed;
+use crate::operation::Operation;
+use crate::transport::{self, Stream};
+use crate::wire::{Header, Request};
+use crate::{Server, http};
 
 /// Buffers up to this size stay with the connection. Larger messages wait for admission.
 const SMALL_MESSAGE_BYTES: usize = 64 << 10;
@@ -30,63 +34,139 @@ const POLL_TIME: Duration = Duration::from_micros(60);
 
 const READ_AHEAD_BYTES: usize = 256 << 10;
 
+#[cfg(target_os = "linux")]
+const PEER_LEFT: PollFlags = PollFlags::RDHUP;
+#[cfg(not(target_os = "linux"))]
+const PEER_LEFT: PollFlags = PollFlags::HUP;
+
 pub struct Connection {
     pub server: Arc<Server>,
-    pub id: usize,
+    pub id: u64,
+    pub peer: SocketAddr,
+    /// What the client said of itself in its first handshake.
+    pub client: OnceLock<Document>,
+    pub login: Mutex<Login>,
+    pub operation: Mutex<Option<Arc<Operation>>>,
     /// The memory of a large reply, held until it has been sent.
     pub reply_permit: Mutex<Option<Permit>>,
     socket: TcpStream,
 }
 
+#[derive(Default)]
+pub struct Login {
+    /// As it was at the login.
+    pub user: Option<Arc<User>>,
+    pub attempt: Option<Attempt>,
+}
+
+pub struct Attempt {
+    pub user: Arc<User>,
+    /// Absent once the proof has passed, if the client has one empty message left to send.
+    pub conversation: Option<Conversation>,
+    pub skips_empty_exchange: bool,
+}
+
 impl Connection {
+    pub fn new(server: Arc<Server>, id: u64, socket: TcpStream, peer: SocketAddr) -> Connection {
+        let (client, login, operation, reply_permit) = Default::default();
+        Connection { server, id, peer, client, login, operation, reply_permit, socket }
+    }
+
+    /// The user as it is now, unless it has been dropped since it logged in.
+    pub fn user(&self) -> Option<Arc<User>> {
+        let then = self.login.lock().user.clone()?;
+        self.server.users.get(&then.name).filter(|now| now.id == then.id)
+    }
+
+    pub fn is_local(&self) -> bool {
+        self.peer.ip().to_canonical().is_loopback()
+    }
+
+    pub fn rights(&self) -> Rights {
+        if !self.server.settings.requires_login {
+            return Rights::Everything;
+        }
+        let is_first = self.is_local() && !self.server.users.has_had_any();
+        self.user().map_or(if is_first { Rights::FirstUser } else { Rights::Nobody }, Rights::Of)
+    }
+
+    pub fn application(&self) -> Option<&str> {
+        self.client.get()?.get("application").field("name").as_str()
+    }
+
     /// Returns when the client leaves, or sends something that is not a message.
-    pub fn serve(server: &Arc<Server>, socket: TcpStream, id: usize) -> io::Result<()> {
-        socket.set_nodelay(true)?;
-        let connection =
-            Arc::new(Connection { server: server.clone(), id, reply_permit: Mutex::new(None), socket });
-        let mut input = BufReader::new(&connection.socket);
-        let (mut message, mut reply) = (Vec::new(), Vec::new());
-        let mut is_brisk = false;
-        for reply_id in (1..=i32::MAX as u32).cycle() {
-            let (mut header_bytes, idle_since) = ([0; HEADER_BYTES], Instant::now());
+    pub fn serve(self: &Arc<Connection>) -> io::Result<()> {
+        self.socket.set_nodelay(true)?;
+        let (mut stream, mut header_bytes) =
+            transport::open(&self.socket, self.server.settings.tls.as_ref())?;
+        if Header::parse(&header_bytes).is_none() && http::starts(&header_bytes) {
+            self.socket.set_read_timeout(Some(transport::PATIENCE))?;
+            return http::serve(&self.server, &mut stream, &header_bytes);
+        }
+        let (mut message, mut reply, mut reply_id, mut is_brisk) = (Vec::new(), Vec::new(), 0, false);
+        loop {
+            let invalid = || io::Error::other("a message's size or kind is invalid");
+            let mut header = Header::parse(&header_bytes).ok_or_else(invalid)?;
+            message.extend(header_bytes);
+            let mut permit = self.read_rest(&mut stream, &mut message, header.message_bytes)?;
+            let mut compressor = None;
+            if header.is_compressed() {
+                let compressed = Compressed::parse(&message).ok_or_else(invalid)?;
+                // Two that each waited with a permit in hand could wait for each other.
+                drop(permit);
+                permit = self.admit(compressed.header.message_bytes);
+                (header, compressor, message) =
+                    (compressed.header, Some(compressed.compressor), compressed.expand()?);
+            }
+            self.server.metrics.received_bytes.inc_by(message.len() as u64);
+
+            while !message.is_empty() {
+                reply_id = reply_id % i32::MAX as u32 + 1;
+                let has_more = header.write_reply(&mut reply, reply_id, |out| {
+                    write_framed(out, |out| self.answer(&header, &message, out))
+                });
+                let wants_reply = header.wants_reply(&message);
+                if has_more && wants_reply && header.allows_exhaust(&message) {
+                    header.promise_more(&mut reply, reply_id);
+                } else {
+                    recycle(&mut message);
+                    drop(permit.take());
+                }
+                if wants_reply {
+                    self.server.metrics.sent_bytes.inc_by(reply.len() as u64);
+                    let compressed = compressor.map(|compressor| compressor.compress(&reply)).transpose()?;
+                    stream.get_mut().write_all(compressed.as_ref().unwrap_or(&reply))?;
+                    stream.get_mut().flush()?;
+                }
+                recycle(&mut reply);
+                self.reply_permit.lock().take();
+            }
+
+            let idle_since = Instant::now();
             while is_brisk
-                && input.buffer().is_empty()
+                && stream.buffer().is_empty()
                 && idle_since.elapsed() < POLL_TIME
-                && connection.peek().is_none()
+                && !self.has(PollFlags::IN)
             {
                 std::thread::yield_now();
             }
-            input.read_exact(&mut header_bytes)?;
+            stream.read_exact(&mut header_bytes)?;
             is_brisk = idle_since.elapsed() < POLL_TIME;
-            let header = Header::parse(&header_bytes)
-                .ok_or_else(|| io::Error::other("a message's size or kind is invalid"))?;
-            message.extend(header_bytes);
-            let permit = connection.read_rest(&mut input, &mut message, header.message_bytes)?;
-
-            header.write_reply(&mut reply, reply_id, |out| {
-                write_framed(out, |out| connection.answer(&header, &message, out))
-            });
-            let wants_reply = header.wants_reply(&message);
-            recycle(&mut message);
-            drop(permit);
-            if wants_reply {
-                (&connection.socket).write_all(&reply)?;
-            }
-            recycle(&mut reply);
-            connection.reply_permit.lock().take();
         }
-        Ok(())
+    }
+
+    fn admit(&self, message_bytes: usize) -> Option<Permit> {
+        (message_bytes > SMALL_MESSAGE_BYTES).then(|| self.server.requests.admit(message_bytes))
     }
 
     /// Reads until `message` has `size` bytes, and returns the permit that a large one needs.
     fn read_rest(
         &self,
-        input: &mut BufReader<&TcpStream>,
+        input: &mut Stream,
         message: &mut Vec<u8>,
         size: usize,
     ) -> io::Result<Option<Permit>> {
-        let admit = || (size > SMALL_MESSAGE_BYTES).then(|| self.server.requests.admit(size));
-        if let Some(permit) = admit() {
+        if let Some(permit) = self.admit(size) {
             let started = Instant::now();
             self.socket.set_read_timeout(Some(ARRIVAL_TIME))?;
             let mut filled = message.len();
@@ -107,40 +187,46 @@ impl Connection {
             }
         }
         input.take((size - message.len()) as u64).read_to_end(message)?;
-        if message.len() == size { Ok(admit()) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
+        if message.len() == size { Ok(self.admit(size)) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
     }
 
-    /// Writes the fields of the reply to a message.
-    fn answer(self: &Arc<Connection>, header: &Header, message: &[u8], out: &mut Vec<u8>) {
-        let start = out.len();
-        let result =
-            catch_unwind(AssertUnwindSafe(|| commands::run(self, Request::parse(header, message)?, out)));
-        let fields = match result.unwrap_or_else(|_| {
+    /// Writes the fields of the reply to a message. Returns whether it is a later batch of a cursor that has more.
+    fn answer(self: &Arc<Connection>, header: &Header, message: &[u8], out: &mut Vec<u8>) -> bool {
+        let (start, mut answer) = (out.len(), Answer::default());
+        let run = || commands::run(self, Request::parse(header, message)?, out, &mut answer);
+        let result = catch_unwind(AssertUnwindSafe(run)).unwrap_or_else(|_| {
             Err(error!(Code::INTERNAL, "balde hit a bug; the server's log has the details"))
-        }) {
+        });
+        *self.operation.lock() = None;
+        let mut fields = match result {
             Ok(mut fields) => {
                 fields.push("ok", 1.0);
                 fields
             }
             Err(error) => {
+                self.server.metrics.errors.inc();
                 out.truncate(start);
                 describe_failure(error)
             }
         };
+        if let Some(time) = answer.cluster_time.map(Value::Timestamp) {
+            // Nothing here goes by a time that a client sends back, so it is not signed.
+            let signature = doc! {"hash": Value::Binary(0, [0; 20].into()), "keyId": 0_i64};
+            fields.push("$clusterTime", doc! {"clusterTime": time.clone(), "signature": signature});
+            fields.push("operationTime", time);
+        }
         fields.iter().for_each(|(name, value)| write_element(out, name, value));
+        answer.has_more
     }
 
-    /// Nothing if a read would wait, and otherwise whether the client has sent more or is gone.
-    fn peek(&self) -> Option<bool> {
-        match rustix::net::recv(&self.socket, &mut [0; 1], RecvFlags::PEEK | RecvFlags::DONTWAIT) {
-            Err(Errno::AGAIN | Errno::INTR) => None,
-            peeked => Some(peeked.is_ok_and(|(bytes, _)| bytes > 0)),
-        }
+    /// Whether one of `events` has come to the socket, or it has failed.
+    fn has(&self, events: PollFlags) -> bool {
+        rustix::event::poll(&mut [PollFd::new(&self.socket, events)], Some(&Timespec::default())) == Ok(1)
     }
 
     /// Whether nobody will read the reply that is being worked on.
     pub fn is_abandoned(&self) -> bool {
-        self.peek() == Some(false) || self.server.is_stopping.load(Relaxed)
+        self.has(PEER_LEFT) || self.server.is_stopping.load(Relaxed)
     }
 }
 

@@ -11,10 +11,11 @@ use balde_value::vector::ByteList;
 use balde_value::{Type, Value, Vector};
 use parking_lot::Mutex;
 
+use crate::auth::Owner;
 use crate::command::{Command, SessionId};
 use crate::connection::Connection;
 
-const IDLE_TIMEOUT: Duration = Duration::from_secs(10 * 60);
+pub const IDLE_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 /// A cursor that asked for no timeout still ends with its session.
 const SESSION_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
@@ -26,6 +27,7 @@ pub struct Identity {
     pub id: i64,
     pub namespace: String,
     pub session: Option<SessionId>,
+    pub owner: Owner,
     is_killed: AtomicBool,
 }
 
@@ -57,9 +59,10 @@ pub fn watch(
     time_left: Option<Duration>,
     cursor: Option<Arc<Identity>>,
 ) {
-    let connection = Arc::downgrade(command.connection);
+    let (connection, operation) = (Arc::downgrade(command.connection), Arc::downgrade(&command.operation));
     let is_abandoned = move || {
         cursor.as_ref().is_some_and(|cursor| cursor.is_killed.load(Relaxed))
+            || operation.upgrade().is_none_or(|operation| operation.is_killed.load(Relaxed))
             || connection.upgrade().is_none_or(|connection| connection.is_abandoned())
     };
     context.watch(time_left.map(|left| Instant::now() + left), Some(Arc::new(is_abandoned)));
@@ -72,8 +75,13 @@ impl Cursor {
         stream: Box<dyn Stream>,
         context: Arc<Context>,
     ) -> Cursor {
-        let identity =
-            Identity { id: fastrand::i64(1..), namespace, session: command.session, is_killed: false.into() };
+        let identity = Identity {
+            id: fastrand::i64(1..),
+            namespace,
+            session: command.session,
+            owner: command.rights.owner(),
+            is_killed: false.into(),
+        };
         Cursor {
             identity: Arc::new(identity),
             context,
@@ -83,7 +91,7 @@ impl Cursor {
             rows_per_pack: 16,
             time_left: command.time_limit,
             timeout: IDLE_TIMEOUT,
-            last_used: command.started,
+            last_used: command.operation.started,
         }
     }
 
@@ -129,6 +137,7 @@ impl Cursor {
     ) -> Result<()> {
         let (replies, mut permit) = (&connection.server.replies, connection.reply_permit.lock());
         let (start, mut index) = (out.len(), itoa::Buffer::new());
+        let mut rows = 0;
         for row in 0..wanted_rows {
             let Some(tagged) = self.peek(wanted_rows - row)? else { break };
             let document = &tagged[1..];
@@ -151,17 +160,21 @@ impl Cursor {
             out.push(0);
             out.extend_from_slice(document);
             self.packed.1 += 1;
+            rows += 1;
         }
+        connection.server.metrics.returned_documents.inc_by(rows);
         Ok(())
     }
 
     /// Writes the reply's `cursor` field, and keeps the cursor if it has more.
     pub fn reply(mut self, command: &mut Command, wanted: Wanted) -> Result<()> {
         let (cursors, identity) = (&command.connection.server.cursors, self.identity.clone());
-        let spent =
-            |cursor: &Cursor| cursor.time_left.map(|left| left.saturating_sub(command.started.elapsed()));
+        let spent = |cursor: &Cursor| {
+            cursor.time_left.map(|left| left.saturating_sub(command.operation.started.elapsed()))
+        };
         watch(&self.context, command, spent(&self), Some(identity.clone()));
 
+        command.context = Some(self.context.clone());
         let mut is_open = Ok(false);
         command.reply.extend(b"\x03cursor\0");
         write_framed(command.reply, |out| {
@@ -182,6 +195,7 @@ impl Cursor {
         if matches!(is_open, Ok(true)) {
             (self.time_left, self.last_used) = (spent(&self), Instant::now());
             cursors.park(self);
+            command.has_open_cursor = true;
         } else if wanted.field != FIRST_BATCH {
             cursors.0.lock().remove(&identity.id);
         }
@@ -214,18 +228,27 @@ impl Cursors {
         }
     }
 
-    pub fn take(&self, id: i64, namespace: &str, session: Option<SessionId>) -> Result<Cursor> {
+    pub fn count(&self) -> usize {
+        self.0.lock().len()
+    }
+
+    pub fn take(&self, id: i64, namespace: &str, command: &Command) -> Result<Cursor> {
         let mut cursors = self.0.lock();
         let Some((identity, cursor)) = cursors.get_mut(&id) else {
             fail!(Code::CURSOR_NOT_FOUND, "cursor {id} was not found")
         };
+        ensure!(
+            identity.owner == command.rights.owner(),
+            Code::UNAUTHORIZED,
+            "not authorized: cursor {id} belongs to another user"
+        );
         ensure!(
             identity.namespace == namespace,
             Code::UNAUTHORIZED,
             "cursor {id} does not belong to {namespace}"
         );
         ensure!(
-            identity.session.is_none_or(|own| Some(own) == session),
+            identity.session.is_none_or(|own| Some(own) == command.session),
             50738,
             "cursor {id} belongs to another session"
         );

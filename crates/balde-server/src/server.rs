@@ -1,50 +1,86 @@
 //! Listening, and the life of the server as a whole.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 use balde_engine::Database;
-use balde_query::{Result, STACK_BYTES};
+use balde_query::{Code, Result, STACK_BYTES, error};
+use balde_value::Document;
+use parking_lot::Mutex;
 
 use crate::admission::Admission;
+use crate::auth::Users;
 use crate::connection::Connection;
 use crate::cursors::Cursors;
+use crate::metrics::Metrics;
+use crate::operation::Operation;
+use crate::{Compressor, Tls};
 
-const HOUSEKEEPING_INTERVAL: Duration = Duration::from_secs(60);
+pub const HOUSEKEEPING_INTERVAL: Duration = Duration::from_secs(60);
 /// About what an idle connection takes: its thread, its buffers, and the allocator's pages for it.
 const CONNECTION_BYTES: usize = 256 << 10;
 
+pub struct Settings {
+    /// The whole process's, of which messages and connections take their parts.
+    pub memory_bytes: usize,
+    /// There may be fewer, for lack of memory.
+    pub max_connections: usize,
+    pub requires_login: bool,
+    pub tls: Option<Tls>,
+    pub compressors: Vec<Compressor>,
+    /// A command that takes this long is logged.
+    pub slow_ms: u64,
+    /// The host and the port, as reports name the server.
+    pub host: String,
+    /// The reply to `getCmdLineOpts`.
+    pub command_line: Document,
+    /// What mongosh shows as it connects.
+    pub warnings: Vec<String>,
+    /// Called by the command `shutdown`. It should lead to [`Server::stop`].
+    pub on_shutdown: Box<dyn Fn() + Send + Sync>,
+}
+
 pub struct Server {
+    pub(crate) settings: Settings,
     pub(crate) database: Arc<Database>,
+    pub(crate) users: Users,
     pub(crate) cursors: Cursors,
+    pub(crate) metrics: Metrics,
     pub(crate) requests: Arc<Admission>,
     pub(crate) replies: Arc<Admission>,
-    max_connections: usize,
+    pub(crate) started: Instant,
+    pub(crate) started_ms: i64,
+    pub(crate) slow_ms: AtomicU64,
     pub(crate) is_stopping: AtomicBool,
-    open_connections: AtomicUsize,
-    total_connections: AtomicUsize,
+    /// A BSON timestamp that each write advances.
+    cluster_time: AtomicU64,
+    connections: Mutex<BTreeMap<u64, Arc<Connection>>>,
 }
 
 impl Server {
-    /// `memory_bytes` is the whole process's, of which messages and connections take their parts.
-    /// Connections also leave some of the process's `open_files` to the database.
-    pub fn start(database: Arc<Database>, memory_bytes: usize, open_files: usize) -> io::Result<Arc<Server>> {
+    pub fn start(database: Arc<Database>, mut settings: Settings) -> Result<Arc<Server>> {
+        settings.max_connections = settings.max_connections.min(settings.memory_bytes / 2 / CONNECTION_BYTES);
         let server = Arc::new(Server {
-            database,
+            users: Users::load(&database)?,
             cursors: Cursors::default(),
-            requests: Admission::new(memory_bytes / 16),
-            replies: Admission::new(memory_bytes / 16),
-            max_connections: (memory_bytes / 2 / CONNECTION_BYTES)
-                .min(open_files - (open_files / 2).min(512)),
+            metrics: Metrics::default(),
+            requests: Admission::new(settings.memory_bytes / 16),
+            replies: Admission::new(settings.memory_bytes / 16),
+            started: Instant::now(),
+            started_ms: database.now_ms(),
+            slow_ms: settings.slow_ms.into(),
             is_stopping: false.into(),
-            open_connections: 0.into(),
-            total_connections: 0.into(),
+            cluster_time: 0.into(),
+            connections: Mutex::default(),
+            settings,
+            database,
         });
         let weak = Arc::downgrade(&server);
-        std::thread::Builder::new().name("housekeeping".into()).spawn(move || {
+        let housekeeping = move || {
             loop {
                 std::thread::sleep(HOUSEKEEPING_INTERVAL);
                 let Some(server) = weak.upgrade() else { break };
@@ -53,8 +89,9 @@ impl Server {
                     tracing::error!("expiry failed: {error}");
                 }
             }
-        })?;
-        Ok(server)
+        };
+        let spawned = std::thread::Builder::new().name("housekeeping".into()).spawn(housekeeping);
+        spawned.map(|_| server).map_err(|cause| error!(Code::INTERNAL, "cannot start a thread: {cause}"))
     }
 
     /// Serves clients on `listener` for as long as the process runs.
@@ -74,21 +111,51 @@ impl Server {
 
     fn accept(self: &Arc<Server>, listener: &TcpListener) -> io::Result<()> {
         let (socket, peer) = listener.accept()?;
-        if self.open_connections.load(Relaxed) >= self.max_connections {
-            tracing::warn!("refused {peer}: there are {} connections already", self.max_connections);
+        let (mut connections, limit) = (self.connections.lock(), self.settings.max_connections);
+        if connections.len() >= limit {
+            self.metrics.refused_connections.inc();
+            tracing::warn!(client = %peer, "refused a connection: there are {limit} already");
             return Ok(());
         }
-        let (server, id) = (self.clone(), self.total_connections.fetch_add(1, Relaxed) + 1);
+        let id = self.metrics.connections.inc() + 1;
+        let connection = Arc::new(Connection::new(self.clone(), id, socket, peer));
+        let served = connection.clone();
         let serve = move || {
-            if let Err(error) = Connection::serve(&server, socket, id) {
-                tracing::debug!("the connection from {peer} ended: {error}");
+            match served.serve() {
+                Err(error) if matches!(error.kind(), io::ErrorKind::Other | io::ErrorKind::InvalidData) => {
+                    tracing::warn!(client = %peer, "closed a connection: {error}")
+                }
+                _ => {}
             }
-            server.open_connections.fetch_sub(1, Relaxed);
+            served.server.connections.lock().remove(&id);
         };
-        self.open_connections.fetch_add(1, Relaxed);
-        let spawned =
-            std::thread::Builder::new().name("connection".into()).stack_size(STACK_BYTES).spawn(serve);
-        spawned.map(drop).inspect_err(|_| _ = self.open_connections.fetch_sub(1, Relaxed))
+        std::thread::Builder::new().name("connection".into()).stack_size(STACK_BYTES).spawn(serve)?;
+        connections.insert(id, connection);
+        Ok(())
+    }
+
+    pub(crate) fn connections(&self) -> Vec<Arc<Connection>> {
+        self.connections.lock().values().cloned().collect()
+    }
+
+    pub(crate) fn operations(&self) -> impl Iterator<Item = Arc<Operation>> {
+        self.connections().into_iter().filter_map(|connection| connection.operation.lock().clone())
+    }
+
+    /// How many requests there have been, unless one is being answered now.
+    pub fn requests_if_idle(&self) -> Option<u64> {
+        self.operations().next().is_none().then(|| self.metrics.requests.get())
+    }
+
+    pub(crate) fn is_healthy(&self) -> bool {
+        !self.is_stopping.load(Relaxed) && self.database.check_writable().is_ok()
+    }
+
+    /// Never less than before, and greater if it `ticks`.
+    pub(crate) fn cluster_time(&self, ticks: bool) -> u64 {
+        let now = ((self.database.now_ms() / 1000) as u64) << 32 | 1;
+        let current = self.cluster_time.fetch_max(now, Relaxed).max(now);
+        if ticks { self.cluster_time.fetch_add(1, Relaxed) + 1 } else { current }
     }
 
     /// Interrupts queries, refuses further commands, and closes the database.

@@ -13,16 +13,19 @@ const MAX_COMMAND_BYTES: usize = MAX_DOCUMENT_BYTES + (16 << 10);
 
 const OP_REPLY: u32 = 1;
 const OP_QUERY: u32 = 2004;
+pub const OP_COMPRESSED: u32 = 2012;
 const OP_MSG: u32 = 2013;
 
 const CHECKSUM_PRESENT: u32 = 1;
 const MORE_TO_COME: u32 = 2;
+const EXHAUST_ALLOWED: u32 = 1 << 16;
 /// A receiver must understand each of the low 16 flags that is set.
 const UNKNOWN_REQUIRED_FLAGS: u32 = 0xFFFF & !(CHECKSUM_PRESENT | MORE_TO_COME);
 
 /// The field whose documents go to storage as they are, without being parsed here.
 const RAW_FIELD: &str = "documents";
 
+#[derive(Clone, Copy)]
 pub struct Header {
     pub message_bytes: usize,
     request_id: u32,
@@ -35,12 +38,27 @@ impl Header {
         let words = bytes.as_chunks().0;
         let [size, request_id, _, op_code] = std::array::from_fn(|index| u32::from_le_bytes(words[index]));
         let is_valid = (HEADER_BYTES + 4..=MAX_MESSAGE_BYTES).contains(&(size as usize))
-            && matches!(op_code, OP_MSG | OP_QUERY);
+            && matches!(op_code, OP_MSG | OP_QUERY | OP_COMPRESSED);
         is_valid.then_some(Header { message_bytes: size as usize, request_id, op_code })
     }
 
     pub fn is_legacy(&self) -> bool {
         self.op_code == OP_QUERY
+    }
+
+    pub fn is_compressed(&self) -> bool {
+        self.op_code == OP_COMPRESSED
+    }
+
+    /// Whether the client takes the rest of a cursor without asking for each batch.
+    pub fn allows_exhaust(&self, message: &[u8]) -> bool {
+        self.flags(message) & EXHAUST_ALLOWED != 0
+    }
+
+    /// Marks `reply` as one that another follows, and becomes the header that the next one answers.
+    pub fn promise_more(&mut self, reply: &mut [u8], reply_id: u32) {
+        reply[HEADER_BYTES] = MORE_TO_COME as u8;
+        self.request_id = reply_id;
     }
 
     fn flags(&self, message: &[u8]) -> u32 {
@@ -52,7 +70,12 @@ impl Header {
     }
 
     /// Writes a reply around the document that `write_body` appends.
-    pub fn write_reply(&self, out: &mut Vec<u8>, reply_id: u32, write_body: impl FnOnce(&mut Vec<u8>)) {
+    pub fn write_reply<T>(
+        &self,
+        out: &mut Vec<u8>,
+        reply_id: u32,
+        write_body: impl FnOnce(&mut Vec<u8>) -> T,
+    ) -> T {
         let op_code = if self.is_legacy() { OP_REPLY } else { OP_MSG };
         out.extend([0, reply_id, self.request_id, op_code].map(u32::to_le_bytes).as_flattened());
         if self.is_legacy() {
@@ -62,9 +85,10 @@ impl Header {
             // No flags, and a body section.
             out.extend([0; 5]);
         }
-        write_body(out);
+        let result = write_body(out);
         let size = out.len() as u32;
         out[..4].copy_from_slice(&size.to_le_bytes());
+        result
     }
 }
 

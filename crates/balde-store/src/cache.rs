@@ -69,6 +69,10 @@ impl Cache {
         self.0.insert((segment, slot), Item { size_bytes: value.size_bytes() as u64, value });
     }
 
+    pub fn size_bytes(&self) -> usize {
+        self.0.weight() as usize
+    }
+
     pub fn remove(&self, segment: u64, slot: Slot) {
         self.0.remove(&(segment, slot));
     }

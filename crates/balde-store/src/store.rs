@@ -209,6 +209,16 @@ impl Store {
         Ok(lsn)
     }
 
+    pub fn check_writable(&self) -> Result<()> {
+        let flush_error = self.shared.ledger.lock().flush_error.clone();
+        flush_error.map_or_else(|| self.shared.shard.sync(self.shared.shard.last_lsn()), Err)
+    }
+
+    /// The bytes of the heads, and of the cache.
+    pub fn memory_use(&self) -> [usize; 2] {
+        [self.shared.ledger.lock().head_bytes, self.shared.cache.size_bytes()]
+    }
+
     pub fn shard(&self) -> &Arc<dyn ShardStore> {
         &self.shared.shard
     }

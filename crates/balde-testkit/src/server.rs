@@ -43,7 +43,7 @@ impl Program {
         };
         let mut command = Command::new(path);
         command.arg(first_argument).arg("--dbpath").arg(folder);
-        command.args(["--port", &address.port().to_string(), "--bind_ip", &address.ip().to_string()]);
+        command.args(["--port", &address.port().to_string()]);
         command
     }
 }
@@ -83,6 +83,11 @@ impl Server {
     pub fn stop(&mut self) -> Result<()> {
         self.process.ensure_running()?;
         kill_process(Pid::from_child(&self.process.child), Signal::TERM)?;
+        self.wait_for_exit()
+    }
+
+    /// Fails unless the exit is a successful one.
+    pub fn wait_for_exit(&mut self) -> Result<()> {
         let status = poll("the server to stop", || Ok(self.process.child.try_wait()?))?;
         ensure!(status.success(), "the server stopped with {status}:\n{}", self.log()?);
         Ok(())
@@ -161,10 +166,14 @@ impl Process {
         command.args(flags).stdin(Stdio::null()).stdout(output()?).stderr(output()?);
         let child = command.spawn().with_context(|| format!("cannot run {program:?}"))?;
 
-        let mut process = Self { child, address, log };
+        let (mut process, needs_tls) =
+            (Self { child, address, log }, flags.iter().any(|flag| flag == "requireTLS"));
         poll("the server to answer", || {
             process.ensure_running()?;
-            Ok(Client::connect(address).and_then(|mut client| client.run("admin", doc! { "ping": 1 })).ok())
+            let ping = |mut client: Client| {
+                if needs_tls { Ok(()) } else { client.run("admin", doc! { "ping": 1 }).map(drop) }
+            };
+            Ok(Client::connect(address).and_then(ping).ok())
         })?;
         Ok(process)
     }

@@ -22,7 +22,7 @@ use uuid::Uuid;
 
 pub use self::indexing::IndexCounts;
 pub use self::statistics::Statistics;
-use crate::catalog::{Catalog, Entry, IndexState, KvCatalog, Swap};
+use crate::catalog::{Catalog, Entry, IndexEntry, IndexState, KvCatalog, Swap};
 use crate::definition::Kind;
 use crate::measurements::Measurements;
 use crate::ordinary::{Keyspace, Schema, Table};
@@ -109,6 +109,11 @@ impl Collection {
         description
     }
 
+    /// How many operations have searched an index since the database was opened. A time series searches none.
+    pub fn uses_of(&self, index: &IndexEntry) -> u64 {
+        if let Storage::Table(table) = &self.storage { table.uses_of(index.id) } else { 0 }
+    }
+
     pub fn check_not_view(&self) -> Result<()> {
         match self.storage {
             Storage::View => Err(error!(Code::NOT_ON_VIEW, "{} is a view, not a collection", self.name)),
@@ -192,6 +197,11 @@ impl Database {
         self.store.close().stored().and(stored_time)
     }
 
+    /// Fails if a sync or the last flush has, so that writes would too.
+    pub fn check_writable(&self) -> Result<()> {
+        self.store.check_writable().stored()
+    }
+
     pub fn now_ms(&self) -> i64 {
         self.clock.now_ms()
     }
@@ -223,6 +233,17 @@ impl Database {
     pub fn existing(&self, name: &Namespace) -> Result<Arc<Collection>> {
         self.collection(name)
             .ok_or_else(|| error!(Code::NAMESPACE_NOT_FOUND, "the collection {name} does not exist"))
+    }
+
+    pub fn collection_count(&self) -> usize {
+        self.collections.read().values().map(BTreeMap::len).sum()
+    }
+
+    /// What each part that has a share of memory holds now, in bytes.
+    pub fn memory_use(&self) -> [(&'static str, usize); 4] {
+        let [head, cache] = self.store.memory_use();
+        let (changes, queries) = (self.store.shard().unflushed_bytes(), self.query_memory.used_bytes());
+        [("head", head), ("cache", cache), ("changes", changes), ("queries", queries)]
     }
 
     pub fn database_names(&self) -> Vec<Str> {

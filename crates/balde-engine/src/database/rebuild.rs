@@ -15,13 +15,12 @@ use super::{Collection, Database, Storage};
 use crate::definition::Kind;
 use crate::gate::{Changes, Feed, Gate};
 use crate::ordinary::TableSource;
-use crate::write::{Statement, Write};
+use crate::write::{STEP_BYTES, Statement, Write};
 use crate::{Definition, Entry, Namespace, TimeSeries, index_spec};
 
 /// Writers are held up once a round of catching up had less than this to do.
 const LAST_ROUND_BYTES: usize = 256 << 10;
 const MAX_ROUNDS: usize = 16;
-const STEP_BYTES: usize = 4 << 20;
 
 impl Storage {
     /// Calls `act` while no write is under way.

@@ -3,16 +3,18 @@
 use balde_query::{Error, Result};
 use balde_store::{Removal, Rows};
 use balde_value::bson::RawValue;
+use balde_value::vector::ByteList;
 use balde_value::{Document, Value};
 use hashbrown::{HashMap, HashSet};
 
-use super::duplicates::{Key, Policy, Rule};
+use super::duplicates::{Key, Policy};
 use super::{Turn, Writer, checked_rows, refusal, to_rows};
 use crate::Stored;
+use crate::buckets::unpack;
 use crate::gate::Changes;
 use crate::scan::Place;
 use crate::time_series::OnDuplicate;
-use crate::write::Batch;
+use crate::write::{Batch, STEP_BYTES};
 
 /// What becomes of a document that is not stored.
 enum Fate {
@@ -31,23 +33,46 @@ struct Sorting<'a> {
     fates: Vec<(usize, Fate)>,
 }
 
-impl Writer<'_> {
+impl Fate {
+    fn refusal(&self) -> Option<&Error> {
+        if let Fate::Refused(error) = self { Some(error) } else { None }
+    }
+}
+
+impl<'a> Writer<'a> {
     /// Does nothing if the collection has been changed since it was looked up.
     pub fn insert(&self, documents: &[&[u8]], batch: &mut Batch) -> Result<()> {
+        self.store(documents, None, batch)
+    }
+
+    /// Inserts the measurements of the first few `buckets`. Each is a statement, stored whole or not at all.
+    pub fn insert_buckets(&self, buckets: &[&[u8]], batch: &mut Batch) -> Result<()> {
+        let (fields, is_checked) = (&self.series.fields, self.rule.is_some() || self.validator.is_some());
+        let mut unpacked = vec![unpack(buckets[0], fields)?];
+        let mut bytes = unpacked[0].size_bytes();
+        // A bucket that may be refused is left to be the first of its own turn.
+        while !is_checked
+            && bytes < STEP_BYTES
+            && let Some(Ok(next)) = buckets.get(unpacked.len()).map(|bucket| unpack(bucket, fields))
+        {
+            bytes += next.size_bytes();
+            unpacked.push(next);
+        }
+        self.context.check()?;
+        self.store(&unpacked.iter().flat_map(ByteList::iter).collect::<Vec<_>>(), Some(unpacked.len()), batch)
+    }
+
+    /// Each document is a statement, unless all are from so many `buckets`.
+    fn store(&self, documents: &[&[u8]], buckets: Option<usize>, batch: &mut Batch) -> Result<()> {
         let mut sorting = self.check(documents, batch.write.ordered).map_err(|error| batch.fail(error))?;
         let Some(mut turn) = self.take_turn() else { return Ok(()) };
-        let keeps_last = matches!(self.rule, Some(Rule { policy: Policy::Keep(OnDuplicate::KeepLast), .. }));
-        let mut pinned = None;
-        let mut commit = || {
-            let mut removals = Vec::new();
-            if let Some(rule) = &self.rule {
-                let pin = || pinned = keeps_last.then(|| self.series.generation.pin_segments());
-                removals = self.settle(rule, &mut turn, &mut sorting, pin)?;
-            }
-            let rows = self.report(documents, &mut sorting, batch)?;
-            self.commit(removals, rows, batch)
-        };
-        let lsn = commit();
+        let settled = self.settle(&mut turn, &mut sorting);
+        let (removals, _pinned) = settled.map_err(|error| batch.fail(error))?;
+        let refusal = sorting.fates.iter().find_map(|(_, fate)| fate.refusal().filter(|_| buckets.is_some()));
+        refusal.cloned().map_or(Ok(()), Err)?;
+        let lsn = self
+            .report(documents, &mut sorting, buckets, batch)
+            .and_then(|rows| self.commit(removals, rows, batch));
         // A collection that is being copied has no rule, so every good document was stored.
         if let Some(feed) = turn.feed().filter(|_| lsn.is_ok()) {
             let mut changes = Changes::default();
@@ -86,18 +111,16 @@ impl Writer<'_> {
         Ok(Sorting { documents: good, places, rows, fates })
     }
 
-    /// Gives each duplicate its fate, and returns the stored rows that are to give way.
+    /// Gives each duplicate its fate, and returns the stored rows that are to give way, pinned.
     fn settle(
         &self,
-        rule: &Rule,
         turn: &mut Turn,
         sorting: &mut Sorting,
-        pin: impl FnOnce(),
-    ) -> Result<Vec<Removal>> {
-        let Some(rows) = &sorting.rows else { return Ok(Vec::new()) };
+    ) -> Result<(Vec<Removal>, Option<impl Sized + use<'a>>)> {
+        let (Some(rule), Some(rows)) = (&self.rule, &sorting.rows) else { return Ok((Vec::new(), None)) };
         let (series, suspects) = self.latest(turn).note_all(rule, rows)?;
         if suspects.is_empty() {
-            return Ok(Vec::new());
+            return Ok((Vec::new(), None));
         }
         let key_of = |row: usize| {
             let (meta, ms) = rows.meta_and_time(row);
@@ -110,11 +133,12 @@ impl Writer<'_> {
             rule.filter(&keys, &metas.into_iter().map(meta).collect::<Result<Vec<Value>>>()?, self.context)?;
         let rivals = (0..rows.len()).filter(|&row| keys.contains(&key_of(row)));
 
-        pin();
+        let keeps_last = matches!(rule.policy, Policy::Keep(OnDuplicate::KeepLast));
+        let pinned = keeps_last.then(|| self.series.generation.pin_segments());
         let mut source = self.source()?;
         let (in_head, _) = rule.find(&source, Place::Head, (&keys, &filter), self.context)?;
         let mut removals = Vec::new();
-        if let Policy::Keep(OnDuplicate::KeepLast) = rule.policy {
+        if keeps_last {
             if !in_head.is_empty() {
                 self.database.store.flush(&self.series.generation).stored()?;
                 source = self.source()?;
@@ -138,22 +162,29 @@ impl Writer<'_> {
             }
         }
         sorting.fates.sort_by_key(|(place, _)| *place);
-        Ok(removals)
+        Ok((removals, pinned))
     }
 
     /// Records what becomes of each document, and returns the rows of those that are stored.
-    fn report(&self, documents: &[&[u8]], sorting: &mut Sorting, batch: &mut Batch) -> Result<Option<Rows>> {
+    fn report(
+        &self,
+        documents: &[&[u8]],
+        sorting: &mut Sorting,
+        buckets: Option<usize>,
+        batch: &mut Batch,
+    ) -> Result<Option<Rows>> {
         if sorting.fates.is_empty() {
-            batch.inserted(documents.len());
+            batch.inserted(buckets.unwrap_or(documents.len()));
             return Ok(sorting.rows.take());
         }
+        batch.inserted(buckets.unwrap_or(0));
         let (mut fates, mut stored) = (sorting.fates.drain(..).peekable(), Vec::new());
         for (place, document) in documents.iter().enumerate() {
             match fates.next_if(|(own, _)| *own == place) {
                 Some((_, Fate::Refused(error))) => batch.refuse(error),
                 fate => {
                     stored.extend(fate.is_none().then_some(*document));
-                    batch.inserted(1);
+                    batch.inserted(usize::from(buckets.is_none()));
                 }
             }
             if batch.is_stopped() {

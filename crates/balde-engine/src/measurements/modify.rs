@@ -16,10 +16,7 @@ use super::{Measurements, Turn, Writer, as_stored, checked_rows, refusal};
 use crate::Stored;
 use crate::gate::Changes;
 use crate::scan::{Found, Place, SeriesSource};
-use crate::write::{Batch, Effect, Image, Parsed};
-
-/// About the most new documents that one commit takes.
-const STEP_BYTES: usize = 4 << 20;
+use crate::write::{Batch, Effect, Image, Parsed, STEP_BYTES};
 
 /// The change that a statement makes in one block.
 #[derive(Default)]

@@ -15,7 +15,7 @@ use parking_lot::MutexGuard;
 use super::checked::{Checked, Rules};
 use super::counts::Counts;
 use super::index::{Index, Keys};
-use super::{COUNTS_PREFIX, Schema, Writing, go_on_if, record_in};
+use super::{COUNTS_PREFIX, Schema, Table, Writing, go_on_if, record_in};
 use crate::database::Storage;
 use crate::gate::Changes;
 use crate::write::check_document;
@@ -27,6 +27,7 @@ const STEP_BYTES: usize = 1 << 20;
 
 pub struct Edit<'a> {
     database: &'a Database,
+    pub(super) table: &'a Table,
     pub schema: &'a Arc<Schema>,
     pub context: &'a Arc<Context>,
     pub validates: bool,
@@ -67,6 +68,7 @@ impl<'a> Edit<'a> {
         let (changes, claimed, inserted) = Default::default();
         Ok(Some(Edit {
             database,
+            table,
             schema,
             context,
             validates: true,

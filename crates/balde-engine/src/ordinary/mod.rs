@@ -26,6 +26,7 @@ use balde_store::{Change, KvRead, Store, after_prefix};
 use parking_lot::{Mutex, RwLock};
 use uuid::Uuid;
 
+use self::access::Access;
 pub use self::checked::{Checked, Rules};
 use self::counts::Counts;
 pub use self::edit::Edit;
@@ -127,6 +128,8 @@ pub struct Table {
     writing: Mutex<Writing>,
     /// Shared by the statements that take `writing` step by step, for as long as they run.
     pub long_statements: RwLock<()>,
+    /// How often each index has been searched since the start, after its id.
+    uses: Mutex<Vec<(u32, u64)>>,
 }
 
 #[derive(Default)]
@@ -142,7 +145,22 @@ impl Table {
             keyspace: Keyspace(generation),
             writing: Mutex::default(),
             long_statements: RwLock::default(),
+            uses: Mutex::default(),
         }
+    }
+
+    fn note_use(&self, access: &Access) {
+        let (Access::Indexes(scans), mut uses) = (access, self.uses.lock()) else { return };
+        for id in scans.iter().map(|scan| scan.index.id) {
+            match uses.iter_mut().find(|(own, _)| *own == id) {
+                Some((_, count)) => *count += 1,
+                None => uses.push((id, 1)),
+            }
+        }
+    }
+
+    pub fn uses_of(&self, index: u32) -> u64 {
+        self.uses.lock().iter().find(|(own, _)| *own == index).map_or(0, |(_, count)| *count)
     }
 
     /// Waits for writes that go by this version of the catalog entry, and admits no more.

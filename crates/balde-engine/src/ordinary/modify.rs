@@ -36,6 +36,7 @@ impl Search {
     pub fn first(&self, edit: &Edit) -> Result<Option<(u64, Vec<u8>)>> {
         let reading = Reading { schema: edit.schema, kv: edit.kv(), counts: edit.counts().clone().into() };
         let access = reading.plan(&self.filter, self.sort.as_ref(), &self.choice)?;
+        edit.table.note_use(&access);
         let sort = self.sort.as_ref().filter(|_| !access.is_sorted());
         let (mut walk, mut best) = (Walk::new(access, &reading, 1)?, None::<(u64, Vec<u8>)>);
         while let Some(step) = walk.next(reading.kv, edit.context)? {
@@ -120,7 +121,9 @@ impl OnTable<'_> {
         {
             return Err(gone());
         }
-        let mut walk = Walk::new(reading.plan(filter, None, choice)?, &reading, 256)?;
+        let access = reading.plan(filter, None, choice)?;
+        table.table.note_use(&access);
+        let mut walk = Walk::new(access, &reading, 256)?;
         while let Some(step) = walk.next(reading.kv, context)? {
             context.check()?;
             let candidates = Step::List(

@@ -11,7 +11,7 @@ use super::access::{Access, Reading};
 use super::hint::Choice;
 use super::index::Index;
 use super::walk::{Step, Walk};
-use super::{Hint, Schema};
+use super::{Hint, Schema, Table};
 use crate::database::Storage;
 use crate::{Database, Entry, Namespace};
 
@@ -21,6 +21,7 @@ const ROWS_PER_DOCUMENT: usize = 32;
 
 #[derive(Clone)]
 pub struct TableSource {
+    pub(super) table: Arc<Table>,
     pub(super) schema: Arc<Schema>,
     pub(super) snapshot: Arc<dyn KvRead>,
     choice: Choice,
@@ -30,14 +31,15 @@ impl TableSource {
     /// Nothing unless there is a table of that name.
     pub fn open(database: &Database, name: &Namespace) -> Result<Option<TableSource>> {
         let mut current = database.collection(name);
-        while let Some(collection) =
-            current.filter(|collection| matches!(collection.storage, Storage::Table(_)))
+        while let Some(collection) = current
+            && let Storage::Table(table) = &collection.storage
         {
             let snapshot = database.store.shard().snapshot();
             // If the entry is still the same, none of its keys had been purged by then.
             current = database.collection(name);
             if current.as_ref().is_some_and(|current| Arc::ptr_eq(current, &collection)) {
                 return Ok(Some(TableSource {
+                    table: table.clone(),
                     schema: database.schema(&collection)?.clone(),
                     snapshot,
                     choice: Choice::Planner,
@@ -91,6 +93,7 @@ impl Source for TableSource {
             return Batches(batches.collect()).scan(request, context);
         }
         let access = self.plan(&reading, &request)?;
+        self.table.note_use(&access);
         let is_sorted = access.is_sorted();
         let first_step = request
             .sort

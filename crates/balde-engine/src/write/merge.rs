@@ -10,7 +10,7 @@ use crate::ordinary::{Edit, Search};
 use crate::{Collection, Database, Namespace};
 
 pub struct Merge {
-    into: Namespace,
+    pub(super) into: Namespace,
     on: Vec<Str>,
     variables: Document,
     /// A pipeline, or the name of a mode.

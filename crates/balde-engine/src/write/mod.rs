@@ -22,6 +22,9 @@ use crate::measurements::Writer;
 use crate::ordinary::{self, Checked, Edit, Hint, Rules};
 use crate::{Collection, Database, Namespace, Stored};
 
+/// About the most documents that one commit of a long statement takes.
+pub(crate) const STEP_BYTES: usize = 4 << 20;
+
 /// Once the errors of one write take this much, later ones keep only their code, so that the reply fits.
 const MAX_ERROR_BYTES: usize = 1 << 20;
 
@@ -307,9 +310,10 @@ impl Database {
             Statement::Insert(documents) => &documents[documents.len() - left..],
             Statement::Modify(statement) => return self.run_modify(name, statement, batch),
         };
-        let collection = self.existing_or_new(name)?;
+        let collection = self.collection_or_buckets(name).map_or_else(|| self.existing_or_new(name), Ok)?;
         if let Storage::Series(series) = &collection.storage {
-            return Writer::new(self, &collection, series, batch.write)?.insert(documents, batch);
+            let insert = if collection.name == *name { Writer::insert } else { Writer::insert_buckets };
+            return insert(&Writer::new(self, &collection, series, batch.write)?, documents, batch);
         }
         collection.check_not_view()?;
         // Nothing may be reported before it is sure that the whole batch can be read.
@@ -346,7 +350,7 @@ impl Database {
         ensure!(
             name.without_buckets_prefix().is_none(),
             Code::NOT_SUPPORTED,
-            "buckets can only be read; change the time series itself"
+            "buckets can only be read and inserted; change the time series itself"
         );
         let mut collection = self.collection(name);
         if collection.is_none() && statement.upserts() {

@@ -8,11 +8,9 @@ use balde_value::bson::MAX_DOCUMENT_BYTES;
 use balde_value::{Document, Str, Value};
 
 use super::merge::Merge;
-use super::{Statement, Write};
+use super::{STEP_BYTES, Statement, Write};
 use crate::definition::Kind;
 use crate::{Collection, Database, Definition, Namespace, TimeSeries, index_spec};
-
-const STEP_BYTES: usize = 4 << 20;
 
 pub enum Output {
     Out(Namespace, Option<TimeSeries>),
@@ -49,6 +47,13 @@ impl Output {
         };
         stages.pop();
         Ok(Some(output))
+    }
+
+    pub fn target(&self) -> &Namespace {
+        match self {
+            Output::Out(name, _) => name,
+            Output::Merge(merge) => &merge.into,
+        }
     }
 
     /// Gives it the collation of its pipeline.

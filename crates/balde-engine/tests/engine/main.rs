@@ -1,5 +1,6 @@
 //! The engine against simple models, through its public interface.
 
+mod buckets;
 mod changes;
 mod clock;
 mod collation_keys;

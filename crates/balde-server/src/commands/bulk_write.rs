@@ -5,7 +5,9 @@ use balde_query::{Code, Options, Result, error};
 use balde_value::{Document, Value, doc};
 
 use super::collections::{list_batch, reply_with_list};
-use super::write::{check_batch_size, describe_error, parse_delete, parse_update, parse_write, touched};
+use super::write::{
+    check_batch_size, describe_error, execute, parse_delete, parse_update, parse_write, touched,
+};
 use crate::command::Command;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -107,7 +109,7 @@ pub fn bulk_write(command: &mut Command) -> Result<Document> {
         let inserted = left.split_off(..count).unwrap_or_default();
         (name, modify.map_or(Statement::Insert(inserted), |modify| Statement::Modify(*modify)))
     };
-    let report = command.database().write(&write, &runs.into_iter().map(statement).collect::<Vec<_>>())?;
+    let report = execute(command, &write, &runs.into_iter().map(statement).collect::<Vec<_>>())?;
 
     let mut effects = vec![Effect { matched: 1, ..Effect::default() }; report.done];
     report.effects.into_iter().for_each(|(index, effect)| effects[index] = effect);

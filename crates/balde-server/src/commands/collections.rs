@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use balde_engine::Namespace;
-use balde_query::{Batches, Code, Context, Find, Options, Parser, Result, Stream, ensure, error};
+use balde_query::{Batches, Code, Context, Find, Parser, Result, Stream, ensure, error};
 use balde_value::{Document, Str, Value, Vector, doc};
 
 use super::read::first_batch;
+use crate::auth::{Action, Resource};
 use crate::command::Command;
 use crate::cursors::{Cursor, Wanted};
 
@@ -28,7 +29,10 @@ pub fn drop_collection(command: &mut Command) -> Result<Document> {
 pub fn drop_database(command: &mut Command) -> Result<Document> {
     command.options.finish()?;
     ensure!(command.target == 1.into(), Code::BAD_VALUE, "dropDatabase takes the number 1");
-    for collection in command.database().collections_of(&command.database_name) {
+    let collections = command.database().collections_of(&command.database_name);
+    let has_users = collections.iter().any(|collection| collection.name.holds_logins());
+    ensure!(!has_users, Code::ILLEGAL_OPERATION, "the admin database holds the users, and cannot be dropped");
+    for collection in collections {
         command.database().drop_collection(&collection.name)?;
     }
     command.database().sync().map(|()| Document::new())
@@ -55,27 +59,52 @@ pub fn modify(command: &mut Command) -> Result<Document> {
         .map(|()| Document::new())
 }
 
-pub fn rename(command: &mut Command) -> Result<Document> {
+/// The old name, the new one, and whether that may be taken already.
+fn parse_rename(command: &Command) -> Result<(Namespace, Namespace, bool)> {
     command.check_admin()?;
-    let from = command
-        .target
-        .as_str()
-        .ok_or_else(|| error!(Code::TYPE_MISMATCH, "renameCollection takes a full name"))?;
-    let (to, replaces) =
-        (command.options.required("to", Options::string)?, command.options.flag("dropTarget")?);
+    let name = |value: &Value| {
+        value.as_str().map_or_else(
+            || Err(error!(Code::TYPE_MISMATCH, "renameCollection takes two full names")),
+            Namespace::parse,
+        )
+    };
+    let options = &command.options;
+    ensure!(!options.peek("to").is_nullish(), Code::MISSING_FIELD, "renameCollection needs 'to'");
+    Ok((name(&command.target)?, name(options.peek("to"))?, options.peek("dropTarget").is_truthy()))
+}
+
+pub fn rename_needs(command: &Command) -> Result<()> {
+    let (from, to, replaces) = parse_rename(command)?;
+    if from.database == to.database {
+        [&from, &to]
+            .into_iter()
+            .try_for_each(|name| command.require(&[Action::RenameCollectionSameDB], name))?;
+    } else {
+        command.require(&[Action::Find, Action::DropCollection], &from)?;
+        command.require(&[Action::Insert, Action::CreateIndex], &to)?;
+    }
+    command.require(replaces.then_some(Action::DropCollection).as_slice(), &to)
+}
+
+pub fn rename(command: &mut Command) -> Result<Document> {
+    let (from, to, replaces) = parse_rename(command)?;
+    command.options.take("to");
+    command.options.flag("dropTarget")?;
     // No collection that a client can name is temporary.
     command.options.flag("stayTemp")?;
     command.options.finish()?;
-    command
-        .database()
-        .rename(&Namespace::parse(from)?, &Namespace::parse(&to)?, replaces)
-        .map(|()| Document::new())
+    command.database().rename(&from, &to, replaces).map(|()| Document::new())
 }
 
 /// Those of `documents` that pass `filter`.
 fn filtered(documents: Vec<Value>, filter: Document, context: &Arc<Context>) -> Result<Box<dyn Stream>> {
     let pipeline = Parser::new(context.clone()).find(&Find { filter, ..Find::default() })?;
     pipeline.open(&Batches(vec![Vector::Values(documents.into())]), context)
+}
+
+pub fn passing(command: &Command, documents: Vec<Value>, filter: Document) -> Result<Vec<Value>> {
+    let batch = filtered(documents, filter, &Arc::new(command.new_context()))?.next()?;
+    Ok(batch.map(|batch| batch.to_values().into_vec()).unwrap_or_default())
 }
 
 /// A list comes whole, unless its `cursor` option has a size.
@@ -95,10 +124,19 @@ pub fn reply_with_list(
     Cursor::new(command, namespace, filtered(documents, filter, &context)?, context).reply(command, wanted)
 }
 
+pub fn list_needs(command: &Command) -> Result<()> {
+    let wants_own_names =
+        ["authorizedCollections", "nameOnly"].iter().all(|name| command.options.peek(name).is_truthy());
+    if wants_own_names && command.rights.reaches(&command.database_name) {
+        return Ok(());
+    }
+    command.rights.require(Action::ListCollections, Resource::Database(&command.database_name))
+}
+
 pub fn list_collections(command: &mut Command) -> Result<Document> {
     let filter = command.options.document("filter")?.unwrap_or_default();
     let name_only = command.options.flag("nameOnly")?;
-    // There are no logins, so every collection is authorized.
+    // A role covers all collections of a database, or none.
     command.options.flag("authorizedCollections")?;
     let wanted = list_batch(&command.options.document("cursor")?.unwrap_or_default())?;
     command.options.finish()?;
@@ -117,8 +155,12 @@ pub fn list_databases(command: &mut Command) -> Result<Document> {
     command.check_admin()?;
     let filter = command.options.document("filter")?.unwrap_or_default();
     let name_only = command.options.flag("nameOnly")?;
-    command.options.flag("authorizedDatabases")?;
+    let only_own = command.options.bool("authorizedDatabases")?;
     command.options.finish()?;
+    let only_own = only_own.unwrap_or(!command.rights.allows(Action::ListDatabases, Resource::Server));
+    if !only_own {
+        command.rights.require(Action::ListDatabases, Resource::Server)?;
+    }
 
     let database = command.database();
     let describe = |name: Str| {
@@ -129,9 +171,9 @@ pub fn list_databases(command: &mut Command) -> Result<Document> {
         let size = (!name_only).then(|| sizes.sum::<Result<u64>>()).transpose()?.map(|bytes| bytes as i64);
         Ok(doc! {"name": name, "sizeOnDisk": size, "empty": size.map(|_| false)}.into())
     };
-    let all = database.database_names().into_iter().map(describe).collect::<Result<_>>()?;
-    let passing = filtered(all, filter, &Arc::new(database.context()))?.next()?;
-    let databases = passing.map(|batch| batch.to_values().into_vec()).unwrap_or_default();
+    let names =
+        database.database_names().into_iter().filter(|name| !only_own || command.rights.reaches(name));
+    let databases = passing(command, names.map(describe).collect::<Result<_>>()?, filter)?;
     let total: i64 = databases.iter().filter_map(|each| each.field("sizeOnDisk").as_exact_i64()).sum();
     let total = (!name_only).then_some(total);
     Ok(doc! {"databases": databases, "totalSize": total, "totalSizeMb": total.map(|bytes| bytes >> 20)})

@@ -9,7 +9,7 @@ use balde_value::{Document, Value, doc};
 
 use super::handshake::VERSION_TEXT;
 use super::read::{self, Query};
-use super::write;
+use super::{table, write};
 use crate::command::Command;
 
 pub fn explain(command: &mut Command) -> Result<Document> {
@@ -29,6 +29,7 @@ pub fn explain(command: &mut Command) -> Result<Document> {
     {
         command.options.take(outer);
     }
+    table::find(&command.name).map_or(Ok(()), |entry| entry.needs.check(command))?;
     let query = match command.name.as_str() {
         "find" => read::parse_find(command)?.0,
         "aggregate" => read::parse_aggregate(command)?.query,

@@ -3,17 +3,21 @@
 //! balde answers as a router of MongoDB 8.0. Drivers then retry writes, which they never do for
 //! a standalone server, and keep to the address that they were given.
 
-use balde_query::{Code, Result, ensure};
+use balde_query::{Result, ensure};
 use balde_value::bson::MAX_DOCUMENT_BYTES;
 use balde_value::{Document, Value, doc};
 
 use super::sessions::SESSION_TIMEOUT_MINUTES;
+use super::table::{COMMANDS, Entry, Needs};
+use crate::auth::UserName;
 use crate::command::Command;
 use crate::wire::{MAX_MESSAGE_BYTES, MAX_WRITE_BATCH};
 
 const VERSION: [i32; 3] = [8, 0, 0];
 pub const VERSION_TEXT: &str = "8.0.0";
+pub const FEATURE_VERSION: &str = "8.0";
 const MAX_WIRE_VERSION: i32 = 25;
+const MAX_CLIENT_BYTES: usize = 1024;
 
 /// Clients send fields here that they do not expect every server to know, so none is refused.
 pub fn hello(command: &mut Command) -> Result<Document> {
@@ -32,6 +36,27 @@ pub fn hello(command: &mut Command) -> Result<Document> {
         "maxWireVersion": MAX_WIRE_VERSION,
         "readOnly": false,
     });
+    let (server, options) = (command.server(), &mut command.options);
+    if let Some(client) = options.document("client")? {
+        ensure!(
+            client.to_bytes().len() <= MAX_CLIENT_BYTES,
+            185,
+            "'client' can have at most {MAX_CLIENT_BYTES} bytes"
+        );
+        command.connection.client.get_or_init(|| client);
+    }
+    let is_shared =
+        |name: &Value| server.settings.compressors.iter().any(|own| name.as_str() == Some(own.name()));
+    let compressors: Vec<Value> =
+        options.array("compression")?.into_iter().flatten().filter(is_shared).collect();
+    reply.push("compression", (!compressors.is_empty()).then_some(compressors));
+    let user = options.take("saslSupportedMechs").as_str().and_then(UserName::parse);
+    reply.push(
+        "saslSupportedMechs",
+        user.and_then(|name| server.users.get(&name)).map(|user| user.mechanisms()),
+    );
+    let attempt = options.document("speculativeAuthenticate")?;
+    reply.push("speculativeAuthenticate", attempt.and_then(|start| super::login::speculate(command, &start)));
     Ok(reply)
 }
 
@@ -46,21 +71,23 @@ pub fn build_info(_: &mut Command) -> Result<Document> {
         "versionArray": Value::from_iter([major, minor, patch, 0]),
         "balde": env!("CARGO_PKG_VERSION"),
         "modules": Vec::new(),
+
         "bits": usize::BITS as i32,
         "debug": cfg!(debug_assertions),
         "maxBsonObjectSize": MAX_DOCUMENT_BYTES as i32,
     })
 }
 
-pub fn get_parameter(command: &mut Command) -> Result<Document> {
-    const NAME: &str = "featureCompatibilityVersion";
-    ensure!(
-        command.database_name == "admin",
-        Code::UNAUTHORIZED,
-        "getParameter runs only on the admin database"
-    );
-    let is_asked = command.target.as_str() == Some("*") || !command.options.take(NAME).is_missing();
-    ensure!(is_asked, Code::INVALID_OPTIONS, "the only parameter that balde has is {NAME}");
-    let version = doc! {"version": format!("{}.{}", VERSION[0], VERSION[1])};
-    Ok(Document::from_iter([(NAME.into(), version.into())]))
+pub fn whats_my_uri(command: &mut Command) -> Result<Document> {
+    Ok(doc! {"you": command.connection.peer.to_string()})
+}
+
+pub fn list_commands(command: &mut Command) -> Result<Document> {
+    command.options.finish()?;
+    let describe = |entry: &'static Entry| {
+        let versions = Value::from_iter(entry.is_stable.then_some("1"));
+        let fields = doc! {"requiresAuth": !matches!(entry.needs, Needs::Nothing), "apiVersions": versions};
+        entry.names.iter().map(move |&name| (name.into(), fields.clone().into()))
+    };
+    Ok(doc! {"commands": COMMANDS.iter().flat_map(describe).collect::<Document>()})
 }

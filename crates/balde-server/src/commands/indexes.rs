@@ -10,6 +10,8 @@ use crate::command::Command;
 pub fn create(command: &mut Command) -> Result<Document> {
     let indexes = command.options.required("indexes", Options::array)?;
     command.options.take("commitQuorum");
+    // mongorestore always sends it. An option that balde does not know is refused all the same.
+    command.options.flag("ignoreUnknownIndexOptions")?;
     command.options.finish()?;
     let IndexCounts { before, after, made_collection } =
         command.database().create_indexes(&command.namespace()?, &indexes, &command.write_context())?;

@@ -4,14 +4,15 @@ use std::sync::Arc;
 
 use balde_engine::{Hint, Namespace, Output, Snapshots, Write};
 use balde_query::{
-    Batches, Code, Collator, Collections, Context, Find, Options, Parser, Pipeline, Result, Source, Stream,
-    ensure, error, fail,
+    Batches, Code, Collator, Collections, Context, Find, Options, Parser, Pipeline, Resolved, Result, Source,
+    Stream, ensure, error, fail,
 };
 use balde_value::bson::MAX_DOCUMENT_BYTES;
 use balde_value::{Document, Value, Vector, doc};
 
 use super::collections::reply_with_list;
-use super::statistics::collection_stage;
+use super::{operations, statistics};
+use crate::auth::{Action, Resource};
 use crate::command::Command;
 use crate::cursors::{Cursor, FIRST_BATCH, Wanted, watch};
 
@@ -25,26 +26,51 @@ pub struct Query {
     pub pipeline: Pipeline,
 }
 
+enum Origin {
+    Collection(Hint),
+    /// By the first stage, which reads no collection.
+    Made(Vec<Value>),
+}
+
 impl Query {
     /// Reads the options that all queries share, which must be all that are left, and parses.
     pub fn new(
         command: &mut Command,
         name: Namespace,
-        mut hint: Hint,
+        hint: Hint,
         parse: impl FnOnce(&mut Parser) -> Result<Pipeline>,
     ) -> Result<Query> {
-        let mut context = command.database().context();
+        Query::from(command, name, Origin::Collection(hint), parse)
+    }
+
+    fn from(
+        command: &mut Command,
+        name: Namespace,
+        origin: Origin,
+        parse: impl FnOnce(&mut Parser) -> Result<Pipeline>,
+    ) -> Result<Query> {
+        let mut context = command.new_context();
         context.allow_disk_use = command.options.bool("allowDiskUse")?.unwrap_or(true);
         watch(&context, command, command.time_limit, None);
-        let (context, snapshots) =
-            (Arc::new(context), Arc::new(Snapshots::new(command.database(), &name.database)));
-        hint.index =
-            Some(command.options.take("hint")).filter(|given| !given.is_missing()).unwrap_or(hint.index);
-        let collection = if hint.is_absent() {
-            snapshots.resolve(&name.collection)
-        } else {
-            snapshots.open(&name.collection, &hint)
-        }?;
+        let (context, rights) = (command.context.insert(Arc::new(context)).clone(), command.rights.clone());
+        let may_read = move |name: &Namespace| rights.require(Action::Find, Resource::Collection(name));
+        let snapshots = Arc::new(Snapshots::new(command.database(), &name.database).guarded_by(may_read));
+        let collection = match origin {
+            Origin::Collection(mut hint) => {
+                hint.index = Some(command.options.take("hint"))
+                    .filter(|given| !given.is_missing())
+                    .unwrap_or(hint.index);
+                if hint.is_absent() {
+                    snapshots.resolve(&name.collection)
+                } else {
+                    snapshots.open(&name.collection, &hint)
+                }?
+            }
+            Origin::Made(documents) => Resolved {
+                source: Arc::new(Batches(vec![Vector::from_values(documents)])),
+                ..Resolved::default()
+            },
+        };
         let mut parser = Parser::new(context.clone()).with_collections(snapshots);
         parser.collator = Collator::parse(&collection.collation)?;
         if let Some(given) = command.options.document("collation")?.filter(|given| !given.is_empty()) {
@@ -128,16 +154,41 @@ pub struct Aggregate {
     output: Option<(Output, Write)>,
 }
 
+/// The name and the argument of a pipeline's first stage.
+fn first_stage(stages: &[Value]) -> Option<(&str, &Value)> {
+    let (name, argument) = stages.first()?.as_document().filter(|first| first.len() == 1)?.first()?;
+    Some((name, argument))
+}
+
+pub fn aggregate_needs(command: &Command) -> Result<()> {
+    let mut stages = command.options.peek("pipeline").as_array().unwrap_or_default().to_vec();
+    match first_stage(&stages) {
+        Some(("$documents" | "$currentOp", _)) => {}
+        Some(("$collStats", _)) => command.require(&[Action::CollStats], &command.namespace()?)?,
+        Some(("$indexStats", _)) => command.require(&[Action::IndexStats], &command.namespace()?)?,
+        _ if command.target.as_str().is_some() => command.require(&[Action::Find], &command.namespace()?)?,
+        _ => {}
+    }
+    let Some(output) = Output::split_from(&mut stages, &command.database_name)? else { return Ok(()) };
+    let bypass = command
+        .options
+        .peek("bypassDocumentValidation")
+        .is_truthy()
+        .then_some(Action::BypassDocumentValidation);
+    let changes = if matches!(output, Output::Out(..)) { Action::Remove } else { Action::Update };
+    command.require(&[Action::Insert, changes], output.target())?;
+    command.require(bypass.as_slice(), output.target())
+}
+
 pub fn parse_aggregate(command: &mut Command) -> Result<Aggregate> {
     let mut stages = command.options.required("pipeline", Options::array)?;
     let wanted = command.options.document("cursor")?.as_ref().map(first_batch).transpose()?;
     let validates = !command.options.flag("bypassDocumentValidation")?;
     let has_collection = command.target != 1.into();
-    let is_apt = has_collection != Pipeline::starts_with_documents(&stages);
     ensure!(
-        is_apt,
+        has_collection != matches!(first_stage(&stages), Some(("$documents" | "$currentOp", _))),
         Code::INVALID_NAMESPACE,
-        "aggregate takes 1 if it starts with $documents, and else a collection"
+        "aggregate takes 1 if it starts with $documents or $currentOp, and else a collection"
     );
     let name = if has_collection {
         command.namespace()
@@ -145,22 +196,21 @@ pub fn parse_aggregate(command: &mut Command) -> Result<Aggregate> {
         Namespace::new(&command.database_name, "$cmd.aggregate")
     };
     let mut output = Output::split_from(&mut stages, &command.database_name)?;
-    let asks_statistics = |first: &Value| {
-        first.as_document().is_some_and(|first| first.len() == 1 && first.contains("$collStats"))
+    let reported = match first_stage(&stages) {
+        Some(("$collStats", argument)) => Some(vec![statistics::collection_stage(command, argument)?.into()]),
+        Some(("$indexStats", argument)) => Some(statistics::index_stage(command, argument)?),
+        Some(("$currentOp", argument)) => Some(operations::current_stage(command, argument)?),
+        _ => None,
     };
-    let statistics = stages
-        .first()
-        .is_some_and(asks_statistics)
-        .then(|| collection_stage(command, stages.remove(0).field("$collStats")))
-        .transpose()?;
+    stages.drain(..usize::from(reported.is_some()));
+    let origin = reported
+        .or((!has_collection).then(Vec::new))
+        .map_or(Origin::Collection(Hint::default()), Origin::Made);
     let variables = command.options.peek("let").as_document().cloned().unwrap_or_default();
-    let mut query = Query::new(command, name?, Hint::default(), |parser| {
+    let query = Query::from(command, name?, origin, |parser| {
         output.iter_mut().for_each(|output| output.compare_by(&parser.collator));
         parser.pipeline(&stages)
     })?;
-    if let Some(statistics) = statistics {
-        query.source = Arc::new(Batches(vec![Vector::from_values(vec![statistics.into()])]));
-    }
     let output = output.map(|output| {
         (
             output,
@@ -237,7 +287,7 @@ pub fn get_more(command: &mut Command) -> Result<Document> {
         format!("{}.{}", command.database_name, command.options.required("collection", Options::string)?);
     let rows = command.options.count("batchSize")?.filter(|&rows| rows > 0).unwrap_or(usize::MAX);
     command.options.finish()?;
-    let cursor = command.connection.server.cursors.take(id, &namespace, command.session)?;
+    let cursor = command.connection.server.cursors.take(id, &namespace, command)?;
     cursor.reply(command, Wanted { field: "nextBatch", rows, is_last: false }).map(|()| Document::new())
 }
 
@@ -253,8 +303,12 @@ pub fn kill_cursors(command: &mut Command) -> Result<Document> {
         .ok_or_else(|| error!(Code::TYPE_MISMATCH, "a cursor's id is a long"))?;
     ids.sort_unstable();
     let cursors = &command.connection.server.cursors;
-    let killed =
-        cursors.kill_where(|cursor| cursor.namespace == namespace && ids.binary_search(&cursor.id).is_ok());
+    let kills_any = command.rights.allows(Action::KillAnyCursor, Resource::Server);
+    let killed = cursors.kill_where(|cursor| {
+        cursor.namespace == namespace
+            && ids.binary_search(&cursor.id).is_ok()
+            && (kills_any || cursor.owner == command.rights.owner())
+    });
     let (killed, not_found): (Vec<i64>, Vec<i64>) = ids.into_iter().partition(|id| killed.contains(id));
     Ok(doc! {
         "cursorsKilled": Value::from_iter(killed),

@@ -6,6 +6,7 @@ use std::collections::HashSet;
 use balde_query::{Code, Result, error, fail};
 use balde_value::{Document, Value, doc};
 
+use crate::auth::Owner;
 use crate::command::{Command, SessionId, parse_session};
 
 pub const SESSION_TIMEOUT_MINUTES: i32 = 30;
@@ -18,7 +19,7 @@ fn named_sessions(command: &Command) -> Result<HashSet<SessionId>> {
         .as_array()
         .ok_or_else(mismatch)?
         .iter()
-        .map(|id| parse_session(id.as_document().ok_or_else(mismatch)?))
+        .map(|id| parse_session(id.as_document().ok_or_else(mismatch)?, &command.rights))
         .collect()
 }
 
@@ -38,15 +39,41 @@ pub fn refresh(command: &mut Command) -> Result<Document> {
     Ok(Document::new())
 }
 
-pub fn end(command: &mut Command) -> Result<Document> {
-    let sessions = named_sessions(command)?;
-    let ends_all = sessions.is_empty() && command.name == "killSessions";
-    command
-        .connection
-        .server
-        .cursors
-        .kill_where(|cursor| cursor.session.is_some_and(|own| ends_all || sessions.contains(&own)));
+/// Ends the cursors of the sessions that pass, and with `interrupts` their operations too.
+fn end_where(
+    command: &Command,
+    interrupts: bool,
+    test: impl Fn(SessionId, Owner) -> bool,
+) -> Result<Document> {
+    let server = command.server();
+    server.cursors.kill_where(|cursor| cursor.session.is_some_and(|session| test(session, cursor.owner)));
+    let others = server.operations().filter(|operation| interrupts && operation.id != command.operation.id);
+    others
+        .filter(|operation| operation.session.is_some_and(|session| test(session, operation.rights.owner())))
+        .for_each(|operation| operation.kill());
     Ok(Document::new())
+}
+
+pub fn end(command: &mut Command) -> Result<Document> {
+    let (sessions, kills) = (named_sessions(command)?, command.name == "killSessions");
+    end_where(command, kills, |session, owner| {
+        sessions.contains(&session) || kills && sessions.is_empty() && owner == command.rights.owner()
+    })
+}
+
+/// Those of the users that it names, or of all if it names none.
+pub fn kill_all(command: &mut Command) -> Result<Document> {
+    command.options.finish()?;
+    let names = command
+        .target
+        .as_array()
+        .ok_or_else(|| error!(Code::TYPE_MISMATCH, "killAllSessions takes an array of users"))?;
+    let users =
+        names.iter().map(|name| Ok(command.server().users.get(&super::users::parse_name(command, name)?)));
+    let users: Vec<_> = users.collect::<Result<_>>()?;
+    end_where(command, true, |_, owner| {
+        users.is_empty() || users.iter().flatten().any(|user| Some(user.id) == owner)
+    })
 }
 
 pub fn refuse_transaction(_: &mut Command) -> Result<Document> {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use balde_engine::{Collection, Statistics};
+use balde_engine::{Collection, IndexEntry, Statistics};
 use balde_query::{Code, Context, Options, Result, ensure};
 use balde_value::{Document, Value, doc};
 
@@ -68,7 +68,7 @@ pub fn collection_stage(command: &Command, argument: &Value) -> Result<Document>
     options.refuse(&["latencyStats", "queryExecStats"])?;
     options.finish()?;
     let (database, name) = (command.database(), command.namespace()?);
-    let mut reply = doc! {"ns": name.to_string(), "localTime": Value::Date(database.now_ms())};
+    let mut reply = doc! {"ns": name.to_string(), "host": command.server().settings.host.as_str(), "localTime": Value::Date(database.now_ms())};
     if let Some(wanted) = wants_storage {
         let mut options = Options::new("storageStats", &wanted);
         let scale = parse_scale(&mut options)?;
@@ -81,6 +81,27 @@ pub fn collection_stage(command: &Command, argument: &Value) -> Result<Document>
         reply.push("count", number(database.statistics(&collection)?.documents));
     }
     Ok(reply)
+}
+
+/// The documents of the stage `$indexStats`.
+pub fn index_stage(command: &Command, argument: &Value) -> Result<Vec<Value>> {
+    Options::of("$indexStats", argument, 28803)?.finish_with(28803)?;
+    let (server, Some(collection)) = (command.server(), command.database().collection(&command.namespace()?))
+    else {
+        return Ok(Vec::new());
+    };
+    collection.check_not_view()?;
+    let describe = |index: &IndexEntry| {
+        doc! {
+            "name": index.specification.get("name").clone(),
+            "key": index.specification.get("key").clone(),
+            "host": server.settings.host.as_str(),
+            "accesses": doc! {"ops": collection.uses_of(index) as i64, "since": Value::Date(server.started_ms)},
+            "spec": index.specification.clone(),
+        }
+        .into()
+    };
+    Ok(collection.entry.ready_indexes().map(describe).collect())
 }
 
 pub fn of_database(command: &mut Command) -> Result<Document> {

@@ -1,10 +1,11 @@
 //! Commands that write documents to one collection.
 
-use balde_engine::{Action, Attempt, Effect, Hint, Image, Modify, Report, Statement, Write};
+use balde_engine::{Action, Attempt, Effect, Hint, Image, Modify, Namespace, Report, Statement, Write};
 use balde_query::{Code, Error, Options, Result, ensure, error};
 use balde_value::{Document, Value, doc};
 
 use crate::command::Command;
+use crate::metrics::Kind;
 use crate::wire::MAX_WRITE_BATCH;
 
 /// Reads the options that all writes share, which must be all that are left.
@@ -116,6 +117,23 @@ pub fn touched(effect: &Effect) -> usize {
     effect.matched + usize::from(!effect.upserted.is_missing())
 }
 
+/// Runs statements if the client may run them all, and counts them.
+pub fn execute(command: &Command, write: &Write, statements: &[(Namespace, Statement)]) -> Result<Report> {
+    use crate::auth::Action::{BypassDocumentValidation, Insert, Remove, Update};
+    for (name, statement) in statements {
+        let (actions, kind, count): (&[_], _, _) = match statement {
+            Statement::Insert(documents) => (&[Insert], Kind::Insert, documents.len()),
+            Statement::Modify(Modify { action: Action::Delete, .. }) => (&[Remove], Kind::Delete, 1),
+            Statement::Modify(update) if update.upserts() => (&[Update, Insert], Kind::Update, 1),
+            Statement::Modify(_) => (&[Update], Kind::Update, 1),
+        };
+        command.require(actions, name)?;
+        command.require((!write.validates).then_some(BypassDocumentValidation).as_slice(), name)?;
+        command.server().metrics.operations.of(kind).inc_by(count as u64);
+    }
+    command.database().write(write, statements)
+}
+
 pub fn insert(command: &mut Command) -> Result<Document> {
     command.options.array("documents")?;
     let (name, write) = (command.namespace()?, parse_write(command)?);
@@ -124,7 +142,7 @@ pub fn insert(command: &mut Command) -> Result<Document> {
         .as_deref()
         .ok_or_else(|| error!(Code::MISSING_FIELD, "insert needs 'documents'"))?;
     check_batch_size(command, documents.len())?;
-    let report = command.database().write(&write, &[(name, Statement::Insert(documents))])?;
+    let report = execute(command, &write, &[(name, Statement::Insert(documents))])?;
     Ok(doc! {"n": (report.done - report.errors().count()) as i32, "writeErrors": write_errors(&report)})
 }
 
@@ -132,7 +150,7 @@ fn run(command: &mut Command, statements: Vec<Modify>) -> Result<Report> {
     let (name, write) = (command.namespace()?, parse_write(command)?);
     let statements: Vec<_> =
         statements.into_iter().map(|statement| (name.clone(), Statement::Modify(statement))).collect();
-    command.database().write(&write, &statements)
+    execute(command, &write, &statements)
 }
 
 pub fn update(command: &mut Command) -> Result<Document> {

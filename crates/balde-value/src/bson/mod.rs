@@ -1,6 +1,8 @@
 //! BSON on the wire: checking it, walking it in place, and converting it to and from values.
 
+pub mod column;
 mod read;
+mod simple8b;
 mod write;
 
 pub use read::{Element, Elements, RawValue, split_document};

@@ -1,6 +1,9 @@
 //! A server with one time series collection, and the requests that most tests send to it.
 
-use anyhow::Result;
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
+use anyhow::{Context, Result};
 use balde_testkit::{Client, CommandError, Message, Program, Server};
 use bson::spec::BinarySubtype;
 use bson::{Binary, DateTime, Document, doc};
@@ -84,4 +87,25 @@ pub fn refusal(outcome: Result<Document>) -> CommandError {
         .expect_err("the command should fail")
         .downcast()
         .expect("the failure should be the server's reply")
+}
+
+/// The Rust driver. `login` is empty, or a user and its password with an `@` after them.
+pub fn driver(server: &Server, login: &str, options: &str) -> Result<mongodb::sync::Client> {
+    let uri = format!("mongodb://{login}{}/?serverSelectionTimeoutMS=3000&{options}", server.address());
+    Ok(mongodb::sync::Client::with_uri_str(uri.trim_end_matches('&'))?)
+}
+
+/// The status and the body of the response to a GET.
+pub fn http_get(server: &Server, path: &str, headers: &str) -> Result<(u16, String)> {
+    let (mut socket, mut response) = (TcpStream::connect(server.address())?, String::new());
+    socket.write_all(format!("GET {path} HTTP/1.1\r\nHost: localhost\r\n{headers}\r\n").as_bytes())?;
+    socket.read_to_string(&mut response)?;
+    let (head, body) = response.split_once("\r\n\r\n").context("the response has no end of headers")?;
+    Ok((head[9..12].parse()?, body.into()))
+}
+
+/// A pipeline that would run for minutes on a few thousand readings.
+pub fn endless_pipeline() -> Vec<Document> {
+    let sum = doc! { "input": { "$range": [0, 500_000] }, "initialValue": "$n", "in": { "$add": ["$$value", "$$this"] } };
+    vec![doc! { "$group": { "_id": null, "v": { "$max": { "$reduce": sum } } } }]
 }

@@ -153,3 +153,54 @@ fn the_options_that_drivers_add_are_accepted_on_any_command() -> Result<()> {
     assert_eq!(stored_numbers(&mut client)?, [1]);
     Ok(())
 }
+
+#[test]
+fn an_exhaust_cursor_streams_its_batches_unasked() -> Result<()> {
+    const EXHAUST_ALLOWED: u32 = 1 << 16;
+    let (_server, mut client) = support::start(&[])?;
+    support::insert_readings(&mut client, 0..7)?;
+    let first = client.run(DATABASE, doc! { "find": COLLECTION, "batchSize": 1 })?;
+    let more = doc! { "getMore": first.get_document("cursor")?.get_i64("id")?, "collection": COLLECTION, "batchSize": 2 };
+    client.send(&Message::new(DATABASE, more).flags(EXHAUST_ALLOWED).encode())?;
+    for flags in [MORE_TO_COME, MORE_TO_COME, 0] {
+        let reply = client.receive_frame()?;
+        assert_eq!(reply.payload[..4], flags.to_le_bytes());
+        assert_eq!(
+            Document::from_reader(&reply.payload[5..])?.get_document("cursor")?.get_array("nextBatch")?.len(),
+            2
+        );
+    }
+    client.run("admin", doc! { "ping": 1 }).map(drop)
+}
+
+#[test]
+fn a_compressed_message_gets_a_compressed_reply_unless_its_size_is_false() -> Result<()> {
+    const OP_COMPRESSED: i32 = 2012;
+    const ZSTD: u8 = 3;
+    let server = Server::start(&balde(), &[])?;
+    let body =
+        Message::new("admin", doc! { "hello": 1, "compression": ["lzma", "zstd"] }).encode().split_off(16);
+    let send = |size: usize, compressor: u8| -> Result<Document> {
+        let (mut client, packed) = (server.connect()?, zstd::bulk::compress(&body, 1)?);
+        client.send(&frame(
+            OP_COMPRESSED,
+            &[&OP_MSG.to_le_bytes(), &(size as u32).to_le_bytes(), &[compressor], &packed],
+        ))?;
+        let reply = client.receive_frame()?;
+        assert_eq!((reply.op_code, reply.payload[8]), (OP_COMPRESSED, ZSTD));
+        Ok(Document::from_reader(&zstd::bulk::decompress(&reply.payload[9..], 1 << 20)?[5..])?)
+    };
+    assert_eq!(send(body.len(), ZSTD)?.get_array("compression")?, &["zstd".into()]);
+    for (size, compressor) in [
+        (body.len() - 1, ZSTD),
+        (body.len() + 1, ZSTD),
+        (1 << 30, ZSTD),
+        (body.len(), 1),
+        (body.len(), 2),
+        (body.len(), 9),
+    ] {
+        assert!(send(size, compressor).is_err(), "{size}, {compressor}");
+    }
+    assert!(!server.log()?.contains("panicked"));
+    Ok(())
+}

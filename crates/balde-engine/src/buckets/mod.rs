@@ -3,6 +3,8 @@
 //! No bucket is stored. They are cut from the measurements, in the order of series and time,
 //! whenever somebody asks, and so they follow the collection's present span.
 
+mod unpack;
+
 use std::cmp::Ordering;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -13,6 +15,7 @@ use balde_value::{Document, ObjectId, Str, Value, Vector, doc};
 use hashbrown::{HashMap, HashSet};
 use xxhash_rust::xxh3::xxh3_64;
 
+pub use self::unpack::unpack;
 use crate::scan::SeriesSource;
 use crate::{Stored, TimeSeries};
 
