@@ -63,9 +63,10 @@ fn flush(shared: &Shared) {
         let result = MutexGuard::unlocked(&mut ledger, || {
             let flushed = due.iter().try_for_each(|generation| shared.flush(generation));
             report("a flush", &flushed);
-            report("trimming the log", &shared.trim_log(false));
+            let trimmed = shared.trim_log(false);
+            report("trimming the log", &trimmed);
             report("deleting old segments", &shared.sweep());
-            flushed
+            flushed.and(trimmed)
         });
         ledger.flush_error = result.err();
         if ledger.flush_error.is_some() {

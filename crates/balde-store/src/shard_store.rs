@@ -125,6 +125,9 @@ impl LocalShardStore {
 
     /// Writes the tree's changes to its own files, so that the log is not needed for them.
     fn checkpoint(&self, log_start: Lsn) -> Result<()> {
+        // What a failed checkpoint left goes first, or each attempt would seal one more buffer.
+        self.log.sync(self.log.last_lsn())?;
+        self.kv.flush_sealed()?;
         let appending = self.appending.lock();
         let applied_lsn = self.log.last_lsn();
         let value = [applied_lsn, log_start].map(u64::to_le_bytes).concat();

@@ -95,8 +95,9 @@ impl Kv {
         Arc::new(Snapshot { moment: layers.buffers[0].moment(), layers })
     }
 
+    /// Sealed changes count too, so that writers wait for a flush that is slow or failing.
     pub fn unflushed_bytes(&self) -> usize {
-        self.layers.read().buffers[0].size_bytes()
+        self.layers.read().buffers.iter().map(|buffer| buffer.size_bytes()).sum()
     }
 
     /// Sets the changes so far aside for [`Kv::flush_sealed`].
@@ -109,8 +110,9 @@ impl Kv {
         while let [_, .., oldest] = &self.layers().buffers[..] {
             self.tree.add(oldest)?;
             self.move_to_new_tables(1);
+            self.tree.merge(false).map(|()| self.move_to_new_tables(0))?;
         }
-        self.tree.merge(false).map(|()| self.move_to_new_tables(0))
+        Ok(())
     }
 
     /// Merges all tables into one run, which drops what was deleted or overwritten.
