@@ -113,10 +113,15 @@ fn parse(specification: &Value, definition: &Definition, mut parser: Parser) -> 
     ensure!(!name.is_empty() && name != "*" && !name.contains('\0'), CANNOT, "{name:?} cannot name an index");
     options.refuse(&["storageEngine", "prepareUnique"])?;
     // MongoDB itself has stopped reading these.
-    ["v", "background", "ns", "dropDups"].into_iter().for_each(|obsolete| drop(options.take(obsolete)));
+    ["v", "ns", "dropDups"].into_iter().for_each(|obsolete| drop(options.take(obsolete)));
     parser.collator =
         Collator::parse(&options.document("collation")?.unwrap_or_else(|| definition.collation.clone()))?;
     let collation = Some(parser.collator.specification()).filter(|collation| !collation.is_empty());
+    let mut given_flag = |name| {
+        let is_given = !options.peek(name).is_nullish();
+        options.flag(name).map(|is_set| is_given.then_some(is_set))
+    };
+    let background = given_flag("background")?;
     if key == doc! {"_id": 1} && definition.is_table() {
         ensure!(
             collation.unwrap_or_default() == definition.collation,
@@ -129,11 +134,15 @@ fn parse(specification: &Value, definition: &Definition, mut parser: Parser) -> 
     }
 
     let mut index = doc! {"v": 2, "key": key.clone(), "name": name};
-    for flag in ["unique", "sparse", "hidden"] {
-        index.push(flag, options.flag(flag)?.then_some(true));
-    }
+    let sparse = given_flag("sparse")?;
+    // MongoDB lists these two even when false, and mappers compare that list with what they asked for.
+    index.extend(
+        doc! {"background": background, "unique": options.flag("unique")?.then_some(true), "sparse": sparse},
+    );
+    index.push("hidden", options.flag("hidden")?.then_some(true));
+    let is_sparse = sparse == Some(true);
     if let Some(filter) = options.document("partialFilterExpression")? {
-        ensure!(!index.contains("sparse"), CANNOT, "an index cannot be both sparse and partial");
+        ensure!(!is_sparse, CANNOT, "an index cannot be both sparse and partial");
         check_partial(&parser.filter(&filter)?)?;
         index.push("partialFilterExpression", filter);
     }
@@ -147,13 +156,19 @@ fn parse(specification: &Value, definition: &Definition, mut parser: Parser) -> 
         index.push(special, options.take(special));
     }
     options.finish_with(Code::INVALID_INDEX_OPTION)?;
+    if key.iter().any(|(_, kind)| kind.as_str() == Some("2dsphere"))
+        && !index.contains("2dsphereIndexVersion")
+    {
+        // That of MongoDB 8.0. Without one, mongorestore would ask for the oldest.
+        index.push("2dsphereIndexVersion", 3);
+    }
 
     ensure!(
         is_wildcard(&key) || !index.contains("wildcardProjection"),
         Code::BAD_VALUE,
         "'wildcardProjection' is an option of wildcard indexes"
     );
-    ensure!(!is_wildcard(&key) || !index.contains("sparse"), CANNOT, "a wildcard index cannot be sparse");
+    ensure!(!is_wildcard(&key) || !is_sparse, CANNOT, "a wildcard index cannot be sparse");
     let is_unique = index.contains("unique");
     ensure!(
         !is_unique || key.iter().all(|(_, kind)| kind.as_str() != Some("hashed")),
@@ -166,7 +181,7 @@ fn parse(specification: &Value, definition: &Definition, mut parser: Parser) -> 
     {
         let is_in_meta = |path: &str| path.split('.').next() == meta.as_deref();
         let is_apt = key.contains(time) && key.iter().all(|(path, _)| path == time || is_in_meta(path));
-        let is_whole = !index.contains("sparse") && !index.contains("partialFilterExpression");
+        let is_whole = !is_sparse && !index.contains("partialFilterExpression");
         ensure!(
             is_apt && is_whole,
             Code::INVALID_OPTIONS,
@@ -211,10 +226,8 @@ pub fn new_among(entry: &Entry, specifications: &[Value], parser: &Parser) -> Re
             fields.iter().all(|field| other.get(field) == index.get(field))
         };
         let is_alike = |other: &Document| {
-            agree(
-                other,
-                &["key", "unique", "sparse", "partialFilterExpression", "collation", "wildcardProjection"],
-            )
+            agree(other, &["key", "unique", "partialFilterExpression", "collation", "wildcardProjection"])
+                && other.get("sparse").is_truthy() == index.get("sparse").is_truthy()
         };
         match (
             indexes.iter().find(|other| agree(other, &["name"])),

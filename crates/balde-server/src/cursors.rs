@@ -128,13 +128,13 @@ impl Cursor {
         Ok(Some(self.packed.0.get(self.packed.1)))
     }
 
-    /// Writes the items of a batch's array.
+    /// Writes the items of a batch's array, and returns how many.
     fn write_documents(
         &mut self,
         wanted_rows: usize,
         connection: &Connection,
         out: &mut Vec<u8>,
-    ) -> Result<()> {
+    ) -> Result<usize> {
         let (replies, mut permit) = (&connection.server.replies, connection.reply_permit.lock());
         let (start, mut index) = (out.len(), itoa::Buffer::new());
         let mut rows = 0;
@@ -162,8 +162,8 @@ impl Cursor {
             self.packed.1 += 1;
             rows += 1;
         }
-        connection.server.metrics.returned_documents.inc_by(rows);
-        Ok(())
+        connection.server.metrics.returned_documents.inc_by(rows as u64);
+        Ok(rows)
     }
 
     /// Writes the reply's `cursor` field, and keeps the cursor if it has more.
@@ -182,8 +182,11 @@ impl Cursor {
             out.extend(wanted.field.bytes().chain([0]));
             write_framed(out, |out| {
                 let written = self.write_documents(wanted.rows, command.connection, out);
-                is_open =
-                    written.and_then(|()| Ok(!wanted.is_last && (wanted.rows == 0 || self.has_more()?)));
+                is_open = written.and_then(|rows| {
+                    // Like MongoDB, a getMore that has filled its batch does not look for the end.
+                    let stops_looking = rows == wanted.rows && (rows == 0 || wanted.field != FIRST_BATCH);
+                    Ok(!wanted.is_last && (stops_looking || self.has_more()?))
+                });
             });
             write_element(
                 out,

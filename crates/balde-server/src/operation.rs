@@ -62,7 +62,9 @@ impl Operation {
         } else {
             self.body.first().map(|first| first.1)
         };
-        format!("{}.{}", self.database_name, named.and_then(Value::as_str).unwrap_or("$cmd"))
+        let is_aggregate = self.body.first().is_some_and(|(name, _)| name == "aggregate");
+        let unnamed = if is_aggregate { "$cmd.aggregate" } else { "$cmd" };
+        format!("{}.{}", self.database_name, named.and_then(Value::as_str).unwrap_or(unnamed))
     }
 
     /// The start of the command, without secrets, and with its comment however long the rest is.

@@ -185,6 +185,8 @@ impl Access {
                 "indexName": scan.index.name(),
                 "isMultiKey": scan.counts.array_fields != 0,
                 "isUnique": scan.index.is_unique,
+                "isSparse": scan.index.is_sparse,
+                "isPartial": scan.index.partial.is_some(),
                 "direction": direction(scan.sorted == Some(true)),
                 "boundedFields": scan.bounds.narrowed_fields as i32,
                 "givesSortOrder": scan.sorted.is_some(),

@@ -107,7 +107,7 @@ impl Index {
             collator: parser.collator,
             is_unique: specification.contains("unique")
                 || specification.get("name").as_str() == Some(ID_INDEX_NAME),
-            is_sparse: specification.contains("sparse"),
+            is_sparse: specification.get("sparse").is_truthy(),
             is_ready: entry.state == IndexState::Ready,
             specification,
         })))

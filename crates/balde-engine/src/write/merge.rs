@@ -99,7 +99,7 @@ impl Merge {
             51183,
             "$merge needs a unique index on exactly the fields of 'on', with the collation of the pipeline"
         );
-        Ok(into.is_none() || apt.any(|index| !index.contains("sparse")))
+        Ok(into.is_none() || apt.any(|index| !index.get("sparse").is_truthy()))
     }
 
     pub(super) fn run(&self, database: &Database, stream: &mut dyn Stream, write: &Write) -> Result<()> {

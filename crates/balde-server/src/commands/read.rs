@@ -185,6 +185,10 @@ pub fn parse_aggregate(command: &mut Command) -> Result<Aggregate> {
     let wanted = command.options.document("cursor")?.as_ref().map(first_batch).transpose()?;
     let validates = !command.options.flag("bypassDocumentValidation")?;
     let has_collection = command.target != 1.into();
+    if let Some((name @ ("$changeStream" | "$listSessions" | "$listLocalSessions"), _)) = first_stage(&stages)
+    {
+        fail!(Code::NOT_SUPPORTED, "balde does not support {name}");
+    }
     ensure!(
         has_collection != matches!(first_stage(&stages), Some(("$documents" | "$currentOp", _))),
         Code::INVALID_NAMESPACE,
@@ -196,6 +200,12 @@ pub fn parse_aggregate(command: &mut Command) -> Result<Aggregate> {
         Namespace::new(&command.database_name, "$cmd.aggregate")
     };
     let mut output = Output::split_from(&mut stages, &command.database_name)?;
+    let level = command.operation.body.get("readConcern").field("level");
+    ensure!(
+        output.is_none() || level.as_str() != Some("linearizable"),
+        Code::INVALID_OPTIONS,
+        "a pipeline that writes cannot have the read concern \"linearizable\""
+    );
     let reported = match first_stage(&stages) {
         Some(("$collStats", argument)) => Some(vec![statistics::collection_stage(command, argument)?.into()]),
         Some(("$indexStats", argument)) => Some(statistics::index_stage(command, argument)?),

@@ -132,7 +132,13 @@ pub fn of_database(command: &mut Command) -> Result<Document> {
 
 pub fn validate(command: &mut Command) -> Result<Document> {
     // Every check is a full one, and reads a snapshot.
-    for name in ["full", "background", "checkBSONConformance"] {
+    let (is_full, in_background) = (command.options.flag("full")?, command.options.flag("background")?);
+    ensure!(
+        !is_full || !in_background,
+        Code::INVALID_OPTIONS,
+        "validate takes 'full' or 'background', not both"
+    );
+    for name in ["scandata", "checkBSONConformance"] {
         command.options.flag(name)?;
     }
     command.options.refuse(&["repair", "metadata"])?;

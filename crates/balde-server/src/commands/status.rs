@@ -114,6 +114,7 @@ pub fn parameters(command: &mut Command) -> Result<Document> {
         "authenticationMechanisms": Value::from_iter(Mechanism::ALL.map(Mechanism::name)),
         "cursorTimeoutMillis": IDLE_TIMEOUT.as_millis() as i64,
         "enableLocalhostAuthBypass": true,
+        "enableTestCommands": false,
         "featureCompatibilityVersion": doc! {"version": FEATURE_VERSION},
         "localLogicalSessionTimeoutMinutes": SESSION_TIMEOUT_MINUTES,
         "maxBSONDepth": MAX_STORED_DEPTH as i32,
