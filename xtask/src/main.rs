@@ -3,6 +3,7 @@
 mod bench;
 mod differential;
 mod interop;
+mod lint;
 mod tools;
 
 use anyhow::Result;
@@ -15,7 +16,7 @@ enum Task {
     Bench(bench::Options),
     /// Run random queries over random documents on balde and MongoDB, and show where they differ
     Differential(differential::Options),
-    /// Run MongoDB's drivers and the differential test on balde and MongoDB, and the test scripts on MongoDB
+    /// Run real clients, dumps and the differential test on balde and MongoDB, and the test scripts on MongoDB
     Interop(interop::Options),
     /// Lint and type-check the Python and JavaScript that `interop` runs
     Lint,
@@ -26,6 +27,6 @@ fn main() -> Result<()> {
         Task::Bench(options) => bench::run(&options),
         Task::Differential(options) => differential::run(&options),
         Task::Interop(options) => interop::run(&options),
-        Task::Lint => interop::lint(),
+        Task::Lint => lint::run(),
     }
 }

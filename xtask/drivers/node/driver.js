@@ -1,11 +1,12 @@
 // Does a time series job with the Node driver, and prints what each step saw as a line of Extended JSON.
 //
-// Usage: node job.js URI WEATHER_CSV
+// Usage: node driver.js URI WEATHER_CSV
 
 import assert from "node:assert/strict";
 import { readFile } from "node:fs/promises";
-import { argv, stdout } from "node:process";
-import { BSON, MongoBulkWriteError, MongoClient } from "mongodb";
+import { argv } from "node:process";
+import { MongoBulkWriteError, MongoClient } from "mongodb";
+import { report } from "./transcript.js";
 
 /** @import { Collection, Db, Document } from "mongodb" */
 
@@ -13,16 +14,6 @@ const START_MS = Date.UTC(2025, 2, 1);
 const HOUR_MS = 3_600_000;
 // The driver makes other ids on each run. Unpromoted values keep their BSON types for the comparison.
 const EXACT = { projection: { _id: 0 }, promoteValues: false };
-
-/**
- * @param {string} step
- * @param {Iterable<Document> | AsyncIterable<Document>} source
- */
-async function report(step, source) {
-  const documents = [];
-  for await (const document of source) documents.push(document);
-  stdout.write(`${BSON.EJSON.stringify({ step, documents }, { relaxed: false })}\n`);
-}
 
 /**
  * 20,000 readings of 20 meters in no order. The driver sends whole numbers as int32, so `power` mixes types.

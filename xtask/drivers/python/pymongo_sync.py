@@ -1,33 +1,23 @@
 """Does a time series job with PyMongo, and prints what each step saw as a line of Extended JSON.
 
-Usage: job.py URI WEATHER_CSV
+Usage: pymongo_sync.py URI WEATHER_CSV
 """
 
 import csv
 import random
 import sys
-from collections.abc import Iterable, Iterator, Mapping
-from datetime import UTC, datetime, timedelta
+from collections.abc import Iterator
+from datetime import datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
-from typing import Any
 
-from bson import Decimal128, Int64, json_util
+from bson import Decimal128, Int64
 from pymongo import ASCENDING, DESCENDING, MongoClient, WriteConcern
 from pymongo.collection import Collection
 from pymongo.database import Database
 from pymongo.errors import BulkWriteError
 
-Document = dict[str, Any]
-
-START = datetime(2025, 3, 1, tzinfo=UTC)
-# The driver makes other ids on each run.
-WITHOUT_ID = {"_id": False}
-
-
-def report(step: str, documents: Iterable[Mapping[str, Any]]) -> None:
-    line = {"step": step, "documents": list(documents)}
-    print(json_util.dumps(line, json_options=json_util.CANONICAL_JSON_OPTIONS))
+from transcript import START, WITHOUT_ID, Document, report
 
 
 def generate_readings() -> Iterator[Document]:
