@@ -162,12 +162,12 @@ fn an_exhaust_cursor_streams_its_batches_unasked() -> Result<()> {
     let first = client.run(DATABASE, doc! { "find": COLLECTION, "batchSize": 1 })?;
     let more = doc! { "getMore": first.get_document("cursor")?.get_i64("id")?, "collection": COLLECTION, "batchSize": 2 };
     client.send(&Message::new(DATABASE, more).flags(EXHAUST_ALLOWED).encode())?;
-    for flags in [MORE_TO_COME, MORE_TO_COME, 0] {
+    for (flags, rows) in [(MORE_TO_COME, 2), (MORE_TO_COME, 2), (MORE_TO_COME, 2), (0, 0)] {
         let reply = client.receive_frame()?;
         assert_eq!(reply.payload[..4], flags.to_le_bytes());
         assert_eq!(
             Document::from_reader(&reply.payload[5..])?.get_document("cursor")?.get_array("nextBatch")?.len(),
-            2
+            rows
         );
     }
     client.run("admin", doc! { "ping": 1 }).map(drop)
