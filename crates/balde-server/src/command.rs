@@ -10,7 +10,7 @@ use balde_query::{Code, Context, Options, Result, ensure, error, fail};
 use balde_value::{Document, Str, Value};
 
 use crate::Server;
-use crate::auth::{Action, Resource, Rights};
+use crate::auth::{Action, Owner, Resource, Rights};
 use crate::connection::Connection;
 use crate::metrics::Kind;
 use crate::operation::Operation;
@@ -47,12 +47,12 @@ pub struct Command<'a> {
 }
 
 /// The same `lsid` is another session for each user, so that none can reach another's.
-pub fn parse_session(lsid: &Document, rights: &Rights) -> Result<SessionId> {
+pub fn parse_session(lsid: &Document, owner: Owner) -> Result<SessionId> {
     let mut options = Options::new("lsid", lsid);
     let id = options.required("id", Options::uuid)?;
     options.take("uid");
     options.finish()?;
-    let mixed = rights.owner().map(|owner| digest::digest(&digest::SHA256, [owner, id].as_flattened()));
+    let mixed = owner.map(|owner| digest::digest(&digest::SHA256, [owner, id].as_flattened()));
     Ok(mixed.map_or(id, |mixed| std::array::from_fn(|index| mixed.as_ref()[index])))
 }
 
@@ -112,7 +112,8 @@ impl<'a> Command<'a> {
             "balde does not support multi-document transactions"
         );
         let rights = connection.rights();
-        let session = options.document("lsid")?.map(|lsid| parse_session(&lsid, &rights)).transpose()?;
+        let session =
+            options.document("lsid")?.map(|lsid| parse_session(&lsid, rights.owner())).transpose()?;
         let txn_number = options.count("txnNumber")?.map(|number| number as i64);
         ensure!(txn_number.is_none() || session.is_some(), Code::INVALID_OPTIONS, "txnNumber needs an lsid");
         let (version, is_strict) = (options.string("apiVersion")?, options.bool("apiStrict")?);

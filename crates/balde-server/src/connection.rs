@@ -16,7 +16,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use crate::admission::Permit;
 use crate::auth::{Conversation, Rights, User};
 use crate::commands::{self, Answer};
-use crate::compression::Compressed;
+use crate::compression::{Compressed, Compressor};
 use crate::operation::Operation;
 use crate::transport::{self, Stream};
 use crate::wire::{Header, Request};
@@ -27,6 +27,9 @@ const SMALL_MESSAGE_BYTES: usize = 64 << 10;
 /// A large message holds memory that others may wait for. One that takes longer than this to
 /// arrive gives up its place, and queues again once it is complete.
 const ARRIVAL_TIME: Duration = Duration::from_secs(1);
+
+/// Whoever has not logged in can send no more than this, so as to hold no memory that users need.
+const STRANGER_MESSAGE_BYTES: usize = SMALL_MESSAGE_BYTES;
 
 /// Waking a thread takes as long as a small query. So if a client's last request came within this
 /// time of the reply before it, its thread looks out for the next one instead of sleeping.
@@ -107,11 +110,18 @@ impl Connection {
         loop {
             let invalid = || io::Error::other("a message's size or kind is invalid");
             let mut header = Header::parse(&header_bytes).ok_or_else(invalid)?;
+            self.check_size(&header)?;
             message.extend(header_bytes);
             let mut permit = self.read_rest(&mut stream, &mut message, header.message_bytes)?;
             let mut compressor = None;
             if header.is_compressed() {
                 let compressed = Compressed::parse(&message).ok_or_else(invalid)?;
+                self.check_size(&compressed.header)?;
+                if !self.server.settings.compressors.contains(&compressed.compressor)
+                    && compressed.compressor != Compressor::Noop
+                {
+                    return Err(io::Error::other("a message is compressed in a way that was not offered"));
+                }
                 // Two that each waited with a permit in hand could wait for each other.
                 drop(permit);
                 permit = self.admit(compressed.header.message_bytes);
@@ -153,6 +163,13 @@ impl Connection {
             stream.read_exact(&mut header_bytes)?;
             is_brisk = idle_since.elapsed() < POLL_TIME;
         }
+    }
+
+    fn check_size(&self, header: &Header) -> io::Result<()> {
+        if header.message_bytes > STRANGER_MESSAGE_BYTES && matches!(self.rights(), Rights::Nobody) {
+            return Err(io::Error::other("a large message came before a login"));
+        }
+        Ok(())
     }
 
     fn admit(&self, message_bytes: usize) -> Option<Permit> {

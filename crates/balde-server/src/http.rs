@@ -26,6 +26,7 @@ fn rights(server: &Server, authorization: &[u8]) -> Option<Rights> {
     let user = user.filter(|user| user.credentials.last().is_some_and(|keys| keys.is_for(name, password)));
     user.or_else(|| {
         server.metrics.failed_logins.inc();
+        tracing::info!(user = name, "a login over HTTP failed");
         None
     })
     .map(Rights::Of)

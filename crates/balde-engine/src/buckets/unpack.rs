@@ -7,8 +7,9 @@ use balde_value::{Document, Value};
 
 use crate::write::check_document;
 
-/// MongoDB's own buckets stay far below both.
+/// MongoDB's own buckets stay far below these.
 const MAX_VALUES: usize = 4 << 20;
+const MAX_ROWS: usize = 100_000;
 const MAX_BYTES: usize = 64 << 20;
 
 const BAD: Code = Code::BAD_VALUE;
@@ -54,8 +55,8 @@ pub fn unpack(bucket: &[u8], names: &SeriesFields) -> Result<ByteList> {
         "a bucket has a column for the metaField"
     );
 
+    let times = read_column(&names.time, data.get(&names.time), &mut { MAX_ROWS })?;
     let budget = &mut { MAX_VALUES };
-    let times = read_column(&names.time, data.get(&names.time), budget)?;
     let is_whole =
         |(place, (row, time)): (usize, &(usize, Value))| place == *row && matches!(time, Value::Date(_));
     ensure!(

@@ -82,7 +82,10 @@ impl Database {
         collection: &Collection,
         context: &Arc<Context>,
     ) -> Result<Option<Document>> {
-        self.buckets_of(collection)?.map(|buckets| buckets.statistics(context)).transpose()
+        let Some(buckets) = self.buckets_of(collection)? else { return Ok(None) };
+        let (mut statistics, source) = (buckets.statistics(context)?, &buckets.measurements);
+        statistics.push("queries", source.usage.lock().describe(source.fields.meta.as_deref()));
+        Ok(Some(statistics))
     }
 
     /// Reads every document and index entry. Returns how many documents there are, and what is wrong.

@@ -13,12 +13,12 @@ use balde_value::bson::{
 };
 use balde_value::vector::shred;
 use balde_value::{Malformed, Type, Vector};
-use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
+use parking_lot::{Mutex, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use self::duplicates::{Latest, Rule};
 use crate::gate::{Feed, Gate};
 use crate::ordinary::Schema;
-use crate::scan::SeriesSource;
+use crate::scan::{SeriesSource, Usage};
 use crate::write::{Batch, Write, check_document};
 use crate::{Collection, Database, Stored};
 
@@ -28,6 +28,7 @@ pub struct Measurements {
     pub generation: Arc<Generation>,
     pub fields: SeriesFields,
     writing: Arc<RwLock<Writing>>,
+    usage: Arc<Mutex<Usage>>,
 }
 
 #[derive(Default)]
@@ -57,13 +58,13 @@ impl Measurements {
     }
 
     pub fn new(generation: Arc<Generation>, fields: SeriesFields) -> Measurements {
-        Measurements { generation, fields, writing: Arc::default() }
+        Measurements { generation, fields, writing: Arc::default(), usage: Arc::default() }
     }
 
     /// A snapshot of the rows that are `visible`.
     pub fn source(&self, visible: Filter) -> SeriesSource {
         let (fields, visible) = (self.fields.clone(), visible.for_series(&self.fields));
-        SeriesSource { snapshot: self.generation.snapshot(), fields, visible }
+        SeriesSource { snapshot: self.generation.snapshot(), fields, visible, usage: self.usage.clone() }
     }
 }
 

@@ -11,6 +11,7 @@ mod postings;
 mod search;
 mod series;
 mod slices;
+mod usage;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -18,11 +19,13 @@ use std::sync::Arc;
 use balde_query::{Context, Direction, Filter, Piece, Result, Scan, ScanRequest, SeriesFields, Source};
 use balde_store::{Marks, Segment, Snapshot, TimeRange};
 use balde_value::{Document, Fields, Path, Value, doc};
+use parking_lot::Mutex;
 
 use self::by_series::SeriesSlices;
 pub use self::search::{Found, Place};
 use self::series::Matched;
 use self::slices::Slices;
+pub use self::usage::Usage;
 use crate::Stored;
 
 #[derive(Clone)]
@@ -31,6 +34,7 @@ pub struct SeriesSource {
     pub fields: SeriesFields,
     /// The rows that have not expired.
     pub visible: Filter,
+    pub usage: Arc<Mutex<Usage>>,
 }
 
 /// What all pieces of one scan share.
@@ -114,7 +118,9 @@ impl Source for SeriesSource {
 
     fn scan(&self, mut request: ScanRequest, context: &Arc<Context>) -> Result<Box<dyn Scan>> {
         let (time_order, series_order) = (request.time_order, request.series_order.take());
+        let asked_times = request.filter.time_bounds(&self.fields.time);
         let plan = Arc::new(Plan::new(request, self, context));
+        self.usage.lock().note(&plan, asked_times.0, asked_times.1);
         let segments = self.snapshot.segments(plan.times).stored()?;
         let mut scan = SeriesScan {
             candidates: segments

@@ -26,10 +26,13 @@ fn describe(connection: &Connection, operation: Option<&Operation>) -> Document 
     };
     if let Some(operation) = operation {
         let running = operation.started.elapsed();
+        let session = operation.body.get("lsid").field("id");
+        // With this, `killSessions` can name the session of another user.
+        let user = operation.rights.owner().map(|id| Value::Binary(0, id.into()));
         fields.extend(doc! {
             "opid": operation.id,
             "killPending": operation.is_killed.load(Relaxed).then_some(true),
-            "lsid": operation.body.get("lsid").clone(),
+            "lsid": (!session.is_missing()).then(|| doc! {"id": session.clone(), "uid": user}),
             "secs_running": running.as_secs() as i64,
             "microsecs_running": running.as_micros() as i64,
             "op": if operation.kind == Kind::Delete { "remove" } else { operation.kind.name() },

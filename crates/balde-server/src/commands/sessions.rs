@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use balde_query::{Code, Result, error, fail};
 use balde_value::{Document, Value, doc};
 
-use crate::auth::Owner;
+use crate::auth::{Action, Owner, Resource};
 use crate::command::{Command, SessionId, parse_session};
 
 pub const SESSION_TIMEOUT_MINUTES: i32 = 30;
@@ -14,13 +14,18 @@ pub const SESSION_TIMEOUT_MINUTES: i32 = 30;
 fn named_sessions(command: &Command) -> Result<HashSet<SessionId>> {
     command.options.finish()?;
     let mismatch = || error!(Code::TYPE_MISMATCH, "{} takes an array of session ids", command.name);
-    command
-        .target
-        .as_array()
-        .ok_or_else(mismatch)?
-        .iter()
-        .map(|id| parse_session(id.as_document().ok_or_else(mismatch)?, &command.rights))
-        .collect()
+    let parse = |id: &Value| {
+        let (id, own) = (id.as_document().ok_or_else(mismatch)?, command.rights.owner());
+        let owner = match id.get("uid") {
+            Value::Binary(_, uid) => (**uid).try_into().ok(),
+            _ => own,
+        };
+        if owner != own {
+            command.rights.require(Action::KillAnySession, Resource::Server)?;
+        }
+        parse_session(id, owner)
+    };
+    command.target.as_array().ok_or_else(mismatch)?.iter().map(parse).collect()
 }
 
 pub fn start(command: &mut Command) -> Result<Document> {

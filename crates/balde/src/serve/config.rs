@@ -8,6 +8,8 @@ use clap::parser::ValueSource;
 use clap::{ArgMatches, Command};
 use yaml_rust2::{Yaml, YamlLoader};
 
+use super::Flags;
+
 const AUTHORIZATION: &str = "security.authorization";
 
 /// Each key, and its field in the flags.
@@ -71,7 +73,7 @@ pub fn apply(path: &Path, mut serve: Command) -> Result<(Command, Vec<String>)> 
         let (flag, value) = match (KEYS.iter().find(|(known, _)| *known == key), &*value) {
             (Some((_, flag)), _) => (*flag, value),
             (None, "enabled") if key == AUTHORIZATION => ("auth", "true".into()),
-            (None, "disabled") if key == AUTHORIZATION => ("noauth", "true".into()),
+            (None, "disabled") if key == AUTHORIZATION => continue,
             _ => {
                 ensure!(
                     !is_about_security(&key),
@@ -109,17 +111,18 @@ fn set_at(document: &mut Document, path: &str, value: Value) {
 }
 
 /// The reply to `getCmdLineOpts`: the arguments, and the settings in the form of a file.
-pub fn describe(matches: &ArgMatches, requires_login: bool) -> Document {
+pub fn describe(matches: &ArgMatches, flags: &Flags) -> Document {
     let mut parsed = Document::new();
     for (key, flag) in KEYS {
-        let Some(raw) = matches.get_raw(flag) else { continue };
+        let is_outranked = flag == "bind_ip_all" && !flags.bind_ip_all;
+        let Some(raw) = matches.get_raw(flag).filter(|_| !is_outranked) else { continue };
         let text = raw.map(|part| part.to_string_lossy()).collect::<Vec<_>>().join(",");
         let typed = text.parse().map(Value::Int32).or_else(|_| text.parse().map(Value::Bool));
         if text != "false" || matches.value_source(flag) != Some(ValueSource::DefaultValue) {
             set_at(&mut parsed, key, typed.unwrap_or_else(|_| text.into()));
         }
     }
-    set_at(&mut parsed, AUTHORIZATION, if requires_login { "enabled" } else { "disabled" }.into());
+    set_at(&mut parsed, AUTHORIZATION, if flags.auth { "enabled" } else { "disabled" }.into());
     let arguments = std::env::args_os().map(|argument| argument.to_string_lossy().into_owned());
     doc! {"argv": arguments.collect::<Value>(), "parsed": parsed}
 }

@@ -52,6 +52,10 @@ fn start_logging(flags: &Flags) -> Result<()> {
 
 fn load_tls(flags: &Flags) -> Result<Option<Tls>> {
     let (own, clients) = (flags.tls_certificate_key_file.as_deref(), flags.tls_ca_file.as_deref());
+    ensure!(
+        clients.is_some() || !flags.tls_allows_no_certificate,
+        "--tlsAllowConnectionsWithoutCertificates needs --tlsCAFile"
+    );
     if flags.tls_mode == TlsMode::Disabled {
         ensure!(
             own.or(clients).is_none(),
@@ -88,11 +92,14 @@ fn addresses(flags: &Flags) -> Result<Vec<Vec<SocketAddr>>> {
 /// `program` is the whole command line's parser.
 pub fn run(flags: &Flags, program: Command) -> Result<()> {
     let (matches, unused_keys) = with_config(flags, program)?;
-    let flags = Flags::from_arg_matches(&matches)?;
-    ensure!(
-        !(flags.auth && flags.noauth),
-        "--auth and --noauth are both set, by a flag, a variable or the configuration file"
+    let mut flags = Flags::from_arg_matches(&matches)?;
+    let outranks = |a, b| matches.value_source(a) > matches.value_source(b);
+    flags.bind_ip_all &= !outranks("bind_ip", "bind_ip_all");
+    (flags.auth, flags.noauth) = (
+        flags.auth && !(flags.noauth && outranks("noauth", "auth")),
+        flags.noauth && !(flags.auth && outranks("auth", "noauth")),
     );
+    ensure!(!(flags.auth && flags.noauth), "--auth and --noauth are both set; choose one");
     let (addresses, tls) = (addresses(&flags)?, load_tls(&flags)?);
     let is_open = !flags.auth && addresses.iter().flatten().any(|address| !address.ip().is_loopback());
     ensure!(
@@ -115,6 +122,7 @@ pub fn run(flags: &Flags, program: Command) -> Result<()> {
 
     let mut signals = Signals::new([SIGTERM, SIGINT])?;
     let (stop, open_files) = (signals.handle(), rlimit::increase_nofile_limit(u64::MAX)? as usize);
+    let command_line = config::describe(&matches, &flags);
     let settings = Settings {
         // Some files are left for the database.
         max_connections: flags
@@ -129,7 +137,7 @@ pub fn run(flags: &Flags, program: Command) -> Result<()> {
             sysinfo::System::host_name().unwrap_or_else(|_| "localhost".into()),
             flags.port
         ),
-        command_line: config::describe(&matches, flags.auth),
+        command_line,
         on_shutdown: Box::new(move || stop.close()),
         memory_bytes,
         tls,

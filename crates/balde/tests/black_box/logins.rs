@@ -115,6 +115,15 @@ fn both_mechanisms_log_in_also_after_a_crash_and_only_with_the_password() -> Res
 }
 
 #[test]
+fn a_large_message_needs_a_login() -> Result<()> {
+    let secured = Secured::start(&[])?;
+    let large = doc! { "ping": 1, "comment": "x".repeat(100_000) };
+    assert_eq!(code(&secured.root, "admin", large.clone()), 0);
+    assert!(secured.server.connect()?.run("admin", large).is_err());
+    secured.server.connect()?.run("admin", doc! { "ping": 1 }).map(drop)
+}
+
+#[test]
 fn only_the_first_user_can_be_made_without_a_login() -> Result<()> {
     let server = Server::start(&balde(), &["--auth"])?;
     let (mut client, create) =

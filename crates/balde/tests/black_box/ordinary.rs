@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use balde_testkit::{Client, Message, Server};
 use bson::{Bson, Document, doc};
 
-use crate::support::{self, DATABASE, refusal, retryable};
+use crate::support::{self, DATABASE, refusal, retryable, without_times};
 
 const DUPLICATE_KEY: i32 = 11000;
 
@@ -119,7 +119,9 @@ fn a_retry_is_applied_once_and_gets_the_same_reply_even_after_a_crash() -> Resul
     let send_all = |client: &mut Client| -> Result<Vec<Document>> {
         let send = |(session, mut command): (u8, Document)| {
             command.extend(retryable(session, 1));
-            client.run(if command.contains_key("bulkWrite") { "admin" } else { DATABASE }, command)
+            client
+                .run(if command.contains_key("bulkWrite") { "admin" } else { DATABASE }, command)
+                .map(without_times)
         };
         (1..).zip(commands.clone()).map(send).collect()
     };

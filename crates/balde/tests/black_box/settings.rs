@@ -48,7 +48,13 @@ fn a_flag_outranks_the_file_and_unused_keys_are_named() -> Result<()> {
     fs::write(&file, "security:\n  authorization: enabled\n")?;
     let server = Server::start(&balde(), &["--config", text(&file)])?;
     assert_eq!(http_get(&server, "/metrics", "")?.0, 401);
+    let server = Server::start(&balde(), &["--config", text(&file), "--noauth"])?;
+    assert_eq!(http_get(&server, "/metrics", "")?.0, 200);
+    fs::write(&file, "net:\n  bindIpAll: true\n")?;
+    let server = Server::start(&balde(), &["--config", text(&file), "--bind_ip", "127.0.0.1"])?;
+    assert!(!server.log()?.contains("0.0.0.0"));
     for (contents, named) in [
+        ("net:\n  bindIpAll: true\nsecurity:\n  authorization: disabled\n", "--noauth"),
         ("security:\n  keyFile: /key\n", "security.keyFile"),
         ("security:\n  authorization: on\n", "security.authorization"),
         ("net:\n  tls:\n    CRLFile: /list\n", "net.tls.CRLFile"),

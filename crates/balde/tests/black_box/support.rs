@@ -109,3 +109,10 @@ pub fn endless_pipeline() -> Vec<Document> {
     let sum = doc! { "input": { "$range": [0, 500_000] }, "initialValue": "$n", "in": { "$add": ["$$value", "$$this"] } };
     vec![doc! { "$group": { "_id": null, "v": { "$max": { "$reduce": sum } } } }]
 }
+
+/// The reply without the server's time, which a retry does not repeat.
+pub fn without_times(mut reply: Document) -> Document {
+    reply.remove("$clusterTime");
+    reply.remove("operationTime");
+    reply
+}

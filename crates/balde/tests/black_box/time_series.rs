@@ -8,6 +8,7 @@ use bson::{DateTime, Document, doc};
 
 use crate::support::{
     self, COLLECTION, DATABASE, insert, insert_readings, reading, refusal, retryable, stored_numbers,
+    without_times,
 };
 
 const MINUTE_MS: i64 = 60_000;
@@ -86,11 +87,11 @@ fn an_update_is_applied_once_across_a_kill() -> Result<()> {
     let mut command: Document =
         doc! { "findAndModify": COLLECTION, "sort": { "n": 1 }, "update": { "$inc": { "n": 10 } } };
     command.extend(retryable(1, 1));
-    let first = client.run(DATABASE, command.clone())?;
+    let first = without_times(client.run(DATABASE, command.clone())?);
     server.kill()?;
     server.restart()?;
     client.reconnect(server.address())?;
-    assert_eq!(client.run(DATABASE, command)?, first);
+    assert_eq!(without_times(client.run(DATABASE, command)?), first);
     assert_eq!(stored_numbers(&mut client)?, [1, 2, 10]);
     Ok(())
 }
