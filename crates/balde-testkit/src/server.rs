@@ -109,6 +109,11 @@ impl Server {
         self.process.address
     }
 
+    pub fn program(&self) -> &Path {
+        let (Program::Balde(path) | Program::Mongod(path)) = &self.program;
+        path
+    }
+
     pub fn folder(&self) -> &Path {
         &self.folder
     }

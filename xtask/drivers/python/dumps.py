@@ -128,17 +128,22 @@ def read_documents(collection: Collection[Document]) -> list[Document]:
     return [sort_fields(each) if "timeseries" in options else each for each in documents]
 
 
-def read_contents(server: Server) -> Contents:
+def read_collections(client: MongoClient[Document]) -> Contents:
     contents: Contents = {}
+    for database in (client.get_database(name, EXACT) for name in DATABASES):
+        for entry in database.list_collections(filter={"name": {"$not": {"$regex": r"^system\."}}}):
+            collection = database[entry["name"]]
+            indexes = [] if entry["type"] == "view" else collection.list_indexes().to_list()
+            name = collection.full_name
+            contents[f"options of {name}"] = [{"type": entry["type"]}, sort_fields(entry["options"])]
+            contents[f"indexes of {name}"] = sorted(map(sort_fields, indexes), key=lambda i: i["name"])
+            contents[name] = read_documents(collection)
+    return contents
+
+
+def read_contents(server: Server) -> Contents:
     with server.connect() as client:
-        for database in (client.get_database(name, EXACT) for name in DATABASES):
-            for entry in database.list_collections(filter={"name": {"$not": {"$regex": r"^system\."}}}):
-                collection = database[entry["name"]]
-                indexes = [] if entry["type"] == "view" else collection.list_indexes().to_list()
-                name = collection.full_name
-                contents[f"options of {name}"] = [{"type": entry["type"]}, sort_fields(entry["options"])]
-                contents[f"indexes of {name}"] = sorted(map(sort_fields, indexes), key=lambda i: i["name"])
-                contents[name] = read_documents(collection)
+        contents = read_collections(client)
         users = client.plant.command("usersInfo")["users"]
         contents["users"] = [{key: user[key] for key in ("_id", "roles", "customData")} for user in users]
     return contents

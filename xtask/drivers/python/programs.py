@@ -1,8 +1,10 @@
-"""Runs MongoDB's Database Tools."""
+"""Runs MongoDB's Database Tools, and balde's own."""
 
+import json
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 
 @dataclass
@@ -15,3 +17,10 @@ class Tools:
         done = subprocess.run(command, capture_output=True, check=False, text=True, timeout=120)
         assert done.returncode == 0, f"{name} failed:\n{done.stderr}"
         return done
+
+
+def run_balde(binary: str, *arguments: str | Path) -> Any:
+    """Returns the report."""
+    done = subprocess.run([binary, *arguments, "--json"], capture_output=True, check=False, text=True, timeout=300)
+    assert done.returncode == 0, f"balde {arguments[0]} failed:\n{done.stdout}{done.stderr}"
+    return json.loads(done.stdout)

@@ -45,6 +45,8 @@ enum Part {
     Tools,
     Dashboards,
     Dumps,
+    Transfers,
+    Advice,
     PymongoSuite,
     Differential,
 }
@@ -118,6 +120,11 @@ fn run_part(part: Part, pair: &mut Pair, servers: &Servers) -> Result<()> {
         }
         Part::Dashboards => Job::python("dashboards.py")?.compare(pair),
         Part::Dumps => Job::python("dumps.py")?.with(servers.database_tools()?).run_between(pair),
+        Part::Transfers => Job::python("transfers.py")?.with(pair.balde.program().into()).run_between(pair),
+        Part::Advice => Job::python("advice.py")?
+            .with(pair.balde.program().into())
+            .with(tools::mongosh()?)
+            .run_between(pair),
         Part::PymongoSuite => pymongo_suite::compare(pair),
         Part::Differential => {
             differential::compare(&differential::Plan::default(), &mut pair.mongod, &pair.balde)

@@ -1,9 +1,11 @@
 //! Reading what the rules go by. Every read here is bounded, and none writes.
 
+use std::sync::Mutex;
+
 use anyhow::Result;
 use balde_value::{Document, Value, doc};
 
-use crate::client::{Listed, Name, Server, unless_refused};
+use crate::client::{Listed, Name, Refusal, Server, unless_refused};
 
 pub const SAMPLED_DOCUMENTS: usize = 20_000;
 const SAMPLED_BYTES: u64 = 8 << 20;
@@ -23,20 +25,33 @@ pub struct Collection {
     pub first: Option<Document>,
 }
 
-pub struct Examiner<'a>(pub &'a Server);
+pub struct Examiner<'a> {
+    pub server: &'a Server,
+    /// What the server would not tell, and why.
+    pub refusals: Mutex<Vec<String>>,
+}
 
 impl Examiner<'_> {
     /// Nothing if the server refuses, or takes too long.
     pub fn run(&self, name: &Name, mut command: Document) -> Result<Option<Document>> {
         command.push("maxTimeMS", TIME_LIMIT_MS);
-        Ok(unless_refused(self.0.run(&name.database, &command))?.ok())
+        let note = |refusal: &Refusal| {
+            let note = format!("{name} was not examined in full: {refusal}");
+            self.refusals.lock().into_iter().for_each(|mut all| all.push(note.clone()));
+        };
+        Ok(unless_refused(self.server.run(&name.database, &command))?.inspect_err(note).ok())
     }
 
     /// The first batch alone, so that a sample is bounded in bytes too.
     pub fn find(&self, name: &Name, filter: Document, sort: Document, limit: usize) -> Result<Vec<Document>> {
         let limit = limit as i64;
-        let command = doc! {"find": name.collection.clone(), "filter": filter, "sort": sort, "limit": limit, "batchSize": limit, "singleBatch": true};
+        let command = doc! {"find": name.collection.clone(), "filter": filter, "sort": sort, "limit": limit, "batchSize": limit};
         let reply = self.run(name, command)?.unwrap_or_default();
+        // MongoDB refuses `singleBatch` on a time series.
+        let open = reply.get("cursor").field("id");
+if open.is_truthy() {
+            self.run(name, doc! {"killCursors": name.collection.clone(), "cursors": Value::from_iter([open.clone()])})?;
+        }
         Ok(reply
             .get("cursor")
             .field("firstBatch")
@@ -58,7 +73,7 @@ impl Examiner<'_> {
         let name = &listed.name;
         // MongoDB's storage engine has hundreds of statistics, for the collection and for each index.
         let wanted =
-            ["count", "storageSize", "freeStorageSize", "totalIndexSize", "indexSizes", "timeseries"];
+            ["count", "size", "nindexes", "storageSize", "freeStorageSize", "totalIndexSize", "indexSizes", "timeseries"];
         let wanted: Document =
             wanted.into_iter().map(|name| (format!("storageStats.{name}").into(), 1.into())).collect();
         let stages = Value::from_iter([
@@ -85,10 +100,13 @@ impl Examiner<'_> {
             .cloned()
             .unwrap_or_default();
         series.set("bucketCount", total(&["timeseries", "bucketCount"]).map(|count| count as i64));
+        // Until its first checkpoint, MongoDB shows each file as one block, whatever it holds.
+        let is_unwritten = !self.server.is_balde() && bytes("storageSize") <= 4096 && bytes("size") > 0;
+        let unwritten_bytes = if is_unwritten { bytes("size") / 2 + (1 + bytes("nindexes")) * (16 << 10) } else { 0 };
         Ok(Some(Collection {
             listed: listed.clone(),
             documents: total(&["count"]),
-            bytes: bytes("storageSize").saturating_sub(bytes("freeStorageSize")) + bytes("totalIndexSize"),
+            bytes: bytes("storageSize").saturating_sub(bytes("freeStorageSize")) + bytes("totalIndexSize") + unwritten_bytes,
             id_index_bytes: total(&["indexSizes", "_id_"]).unwrap_or(0),
             first: self.find(name, Document::new(), Document::new(), 1)?.pop(),
             series,

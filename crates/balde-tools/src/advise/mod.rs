@@ -87,7 +87,7 @@ pub fn run(options: &Options) -> Result<Report> {
     let server = &Server::connect(&options.address.uri)?;
     let costs = if server.is_balde() { &costs::BALDE } else { &costs::MONGODB };
     let (adviser, mut databases) = (
-        Adviser { examiner: Examiner(server), costs, fixes: Fixes::new(&options.address.uri) },
+        Adviser { examiner: Examiner { server, refusals: Default::default() }, costs, fixes: Fixes::new(&options.address.uri) },
         server.databases()?,
     );
     for name in &options.db {
@@ -109,12 +109,8 @@ pub fn run(options: &Options) -> Result<Report> {
     let examined = parallel::map(&stored, CONNECTIONS, |listed| {
         adviser.examiner.collection(listed).inspect(|_| progress.inc(1))
     });
-    for (listed, collection) in stored.iter().zip(examined) {
-        let collection = collection?;
-        notes.extend(
-            collection.is_none().then(|| format!("the statistics of {} could not be read", listed.name)),
-        );
-        collections.extend(collection);
+    for collection in examined {
+        collections.extend(collection?);
     }
 
     let (mut findings, mut singles) = (Vec::new(), Vec::new());
@@ -175,6 +171,7 @@ pub fn run(options: &Options) -> Result<Report> {
             .cmp(&a.saving.bytes())
             .then(b.saving.read_factor.unwrap_or(0.0).total_cmp(&a.saving.read_factor.unwrap_or(0.0)))
     });
+    notes.extend(adviser.examiner.refusals.into_inner().unwrap_or_default());
     let server = if server.is_balde() { "balde" } else { "MongoDB" };
     Ok(Report { server, collections: stored.len(), findings, notes, fail_on: options.fail_on })
 }

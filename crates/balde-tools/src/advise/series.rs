@@ -359,7 +359,9 @@ impl<'a> Series<'a> {
             format!("None of {} queries filters by {}.", usage.queries, self.paths(&unused).join(" or "));
         let mut finding =
             (!unused.is_empty()).then(|| self.moving_out("meta-unused", &subfields, &unused, evidence))?;
-        if self.series_without(&subfields, &unused).count == self.series.count {
+        // The sample can end before a subfield first changes, but the number of buckets shows it.
+        let is_as_sampled = self.total_buckets < 2.0 * self.buckets(&self.series, self.span_ms);
+        if is_as_sampled && self.series_without(&subfields, &unused).count == self.series.count {
             finding.saving = Saving::default();
         }
         Some(finding)
@@ -471,7 +473,7 @@ impl<'a> Series<'a> {
     pub fn retention(&self) -> Result<Option<Finding>> {
         const KEPT_DAYS: i64 = 365;
         let (Adviser { examiner, fixes, .. }, name) = (self.adviser, &self.collection.listed.name);
-        if !expiry_rules(&self.collection.listed, &examiner.0.indexes(name)?).is_empty() {
+        if !expiry_rules(&self.collection.listed, &examiner.server.indexes(name)?).is_empty() {
             return Ok(None);
         }
         let cutoff = Value::Date(time::now_ms() - KEPT_DAYS * DAY_MS);

@@ -129,6 +129,10 @@ pub fn copy_indexes(target: &Server, listed: &Listed, wanted: &[Document]) -> Re
     };
     for mut index in wanted.iter().filter(is_needed).cloned() {
         index.remove("ns");
+        // A listed index without a collation has the simple one, but a new one would take the collection's.
+        if listed.options.contains("collation") && !index.contains("collation") {
+            index.push("collation", doc! {"locale": "simple"});
+        }
         let label = index.get("name").clone();
         let command = doc! {"createIndexes": name.collection.clone(), "indexes": Value::from_iter([index])};
         if let Err(refusal) = unless_refused(target.change(&name.database, command))? {

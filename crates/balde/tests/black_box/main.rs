@@ -3,12 +3,16 @@
 //! They share one test binary to keep link time low.
 
 mod bad_input;
+mod consolidate;
 mod corpus;
 mod crash;
 mod cursors;
+mod export;
 mod folder;
+mod import;
 mod logins;
 mod memory;
+mod migrate;
 mod operations;
 mod ordinary;
 mod plans;
@@ -18,5 +22,6 @@ mod settings;
 mod stopping;
 mod support;
 mod time_series;
+mod tools;
 mod unsupported;
 mod wire;
