@@ -13,4 +13,4 @@ mod server;
 
 pub use client::{Batches, Client, CommandError, Frame};
 pub use message::Message;
-pub use server::{Program, Server};
+pub use server::{Program, Server, status_bytes};

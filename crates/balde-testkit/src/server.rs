@@ -128,12 +128,12 @@ impl Server {
     }
 
     pub fn resident_bytes(&self) -> Result<u64> {
-        self.status_bytes("VmRSS:")
+        status_bytes(&self.process.child, "VmRSS:")
     }
 
     /// The most memory that the process has had resident since it last started.
     pub fn peak_resident_bytes(&self) -> Result<u64> {
-        self.status_bytes("VmHWM:")
+        status_bytes(&self.process.child, "VmHWM:")
     }
 
     /// How long all threads of the process have run since it last started.
@@ -145,14 +145,15 @@ impl Server {
         let user_and_system = after_name.split_whitespace().skip(11).take(2);
         user_and_system.map(|ticks| Ok(TICK * ticks.parse()?)).sum()
     }
+}
 
-    fn status_bytes(&self, label: &str) -> Result<u64> {
-        let path = format!("/proc/{}/status", self.process.child.id());
-        let status = fs::read_to_string(&path).with_context(|| format!("cannot read {path}"))?;
-        let line = status.lines().find_map(|line| line.strip_prefix(label));
-        let kibibytes = line.with_context(|| format!("no {label} in {path}"))?.trim_end_matches("kB");
-        Ok(kibibytes.trim().parse::<u64>()? * 1024)
-    }
+/// A size that Linux reports for a running process.
+pub fn status_bytes(child: &Child, label: &str) -> Result<u64> {
+    let path = format!("/proc/{}/status", child.id());
+    let status = fs::read_to_string(&path).with_context(|| format!("cannot read {path}"))?;
+    let line = status.lines().find_map(|line| line.strip_prefix(label));
+    let kibibytes = line.with_context(|| format!("no {label} in {path}"))?.trim_end_matches("kB");
+    Ok(kibibytes.trim().parse::<u64>()? * 1024)
 }
 
 struct Process {

@@ -7,6 +7,7 @@ mod collections;
 mod data;
 mod generated;
 mod habits;
+mod import;
 mod measure;
 mod nycflights;
 mod queries;
@@ -29,6 +30,7 @@ enum Part {
     Small,
     Collections,
     Habits,
+    Import,
 }
 
 #[derive(clap::Args)]
@@ -44,7 +46,7 @@ pub struct Options {
     /// Run only the queries whose names contain one of these
     #[arg(long, value_delimiter = ',', value_name = "TEXT")]
     queries: Vec<String>,
-    /// Multiplies the number of series in the generated data sets, and of collections
+    /// Multiplies the number of series in the generated data sets, of users and of collections, and the size of the imported file
     #[arg(long, default_value_t = 1.0)]
     scale: f64,
     /// Run each query this often, unless --seconds pass first
@@ -116,6 +118,10 @@ pub fn run(options: &Options) -> Result<()> {
 
     if has(Part::Habits) {
         report.habits = engines.last().map(|balde| habits::measure(balde, options)).transpose()?;
+    }
+
+    if has(Part::Import) {
+        report.imports = import::measure(&engines, options)?;
     }
 
     report.print();

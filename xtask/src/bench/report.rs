@@ -6,6 +6,7 @@ use balde_testkit::Program;
 
 use super::collections::Costs;
 use super::habits::Habits;
+use super::import::Import;
 use super::measure::{Figures, QueryFigures};
 use super::queries::{Class, Query};
 use super::small::Rates;
@@ -29,6 +30,8 @@ pub struct Report {
     /// A kind of collection, and its costs on each engine.
     pub collections: Vec<(&'static str, Vec<Costs>)>,
     pub habits: Option<Habits>,
+    /// One for each engine, or none.
+    pub imports: Vec<Import>,
 }
 
 /// A label, and a value for each engine.
@@ -49,17 +52,22 @@ impl Report {
             small_operations: Vec::new(),
             collections: Vec::new(),
             habits: None,
+            imports: Vec::new(),
         }
     }
 
     pub fn print(&self) {
-        let load = self.data_set_rows(|rows, figures| rows / figures.load.as_secs_f64() / 1000.0);
+        let mut load = self.data_set_rows(|rows, figures| rows / figures.load.as_secs_f64() / 1000.0);
+        load.extend(self.import_row("a CSV file", |import| import.rows_per_second / 1000.0));
         self.print_table("Load, thousand rows/s", Better::Higher, &load);
         let size = self.data_set_rows(|rows, figures| figures.size_bytes as f64 / rows);
         self.print_table("Size, bytes a row", Better::Lower, &size);
 
         let mut memory = self.data_set_rows(|_, figures| figures.peak_memory_bytes as f64 / MEGABYTE);
         memory.extend(self.small_operation_row("idle", |(bytes, _)| *bytes as f64 / MEGABYTE));
+        memory.extend(
+            self.import_row("the tool that imports", |import| import.peak_memory_bytes as f64 / MEGABYTE),
+        );
         self.print_table("Peak memory, MB", Better::Lower, &memory);
 
         self.print_table("Query, median ms", Better::Lower, &self.query_rows(|query| query.median));
@@ -87,6 +95,10 @@ impl Report {
         ];
         self.print_table("Collections", Better::Lower, &costs.concat());
         self.habits.iter().for_each(print_habits);
+    }
+
+    fn import_row(&self, label: &str, value: fn(&Import) -> f64) -> Option<Row> {
+        (!self.imports.is_empty()).then(|| (label.into(), self.imports.iter().map(value).collect()))
     }
 
     fn collection_rows(&self, label: &str, value: fn(&Costs) -> f64) -> Vec<Row> {

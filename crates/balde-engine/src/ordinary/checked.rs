@@ -20,7 +20,8 @@ pub struct Rules<'a> {
 pub struct Checked {
     pub(super) document: Vec<u8>,
     /// For each index of the schema.
-    pub(super) keys: Vec<Keys>,
+    /// An index's refusal waits its turn, since a duplicate in an earlier index outranks it.
+    pub(super) keys: Vec<Result<Keys>>,
 }
 
 impl Checked {
@@ -44,7 +45,7 @@ impl Checked {
             schema.validate(&document, old, context)?;
         }
         let keys = schema.indexes.iter().map(|index| index.keys(schema, &document, context));
-        Ok(Checked { keys: keys.collect::<Result<_>>()?, document })
+        Ok(Checked { keys: keys.collect(), document })
     }
 }
 

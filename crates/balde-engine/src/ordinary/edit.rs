@@ -118,10 +118,11 @@ impl<'a> Edit<'a> {
         indexes: &[Arc<Index>],
         record: u64,
         old: Option<&[u8]>,
-        (new, mut keys): (&[u8], Vec<Keys>),
+        (new, wanted): (&[u8], Vec<Result<Keys>>),
     ) -> Result<()> {
-        let mut removed = Vec::new();
-        for (index, keys) in indexes.iter().zip(&mut keys) {
+        let (mut removed, mut keys) = (Vec::new(), Vec::with_capacity(wanted.len()));
+        for (index, wanted) in indexes.iter().zip(wanted) {
+            let keys = keys.push_mut(wanted?);
             let old = old.map(|old| index.keys(self.schema, old, self.context)).transpose();
             // A document that an unfinished index cannot hold has no entries in it.
             let old =
@@ -182,7 +183,7 @@ impl<'a> Edit<'a> {
         let indexes = &self.schema.indexes;
         let (new, keys) = match new {
             Some(Checked { document, keys }) => (Some(document), keys),
-            None => (None, indexes.iter().map(|_| Keys::default()).collect()),
+            None => (None, indexes.iter().map(|_| Ok(Keys::default())).collect()),
         };
         self.reindex(indexes, record, old, (new.as_deref().unwrap_or_default(), keys))?;
         if self.writing.gate.feed.is_some() {
@@ -244,7 +245,7 @@ impl<'a> Edit<'a> {
         found.into_iter().zip(documents.iter()).try_for_each(|(record, document)| {
             self.schema.check_locations(document, self.context)?;
             let keys = building.iter().map(|index| index.keys(self.schema, document, self.context));
-            self.reindex(&building, record, None, (document, keys.collect::<Result<_>>()?))
+            self.reindex(&building, record, None, (document, keys.collect()))
         })
     }
 

@@ -49,8 +49,11 @@ impl Examiner<'_> {
         let reply = self.run(name, command)?.unwrap_or_default();
         // MongoDB refuses `singleBatch` on a time series.
         let open = reply.get("cursor").field("id");
-if open.is_truthy() {
-            self.run(name, doc! {"killCursors": name.collection.clone(), "cursors": Value::from_iter([open.clone()])})?;
+        if open.is_truthy() {
+            self.run(
+                name,
+                doc! {"killCursors": name.collection.clone(), "cursors": Value::from_iter([open.clone()])},
+            )?;
         }
         Ok(reply
             .get("cursor")
@@ -72,8 +75,16 @@ if open.is_truthy() {
     pub fn collection(&self, listed: &Listed) -> Result<Option<Collection>> {
         let name = &listed.name;
         // MongoDB's storage engine has hundreds of statistics, for the collection and for each index.
-        let wanted =
-            ["count", "size", "nindexes", "storageSize", "freeStorageSize", "totalIndexSize", "indexSizes", "timeseries"];
+        let wanted = [
+            "count",
+            "size",
+            "nindexes",
+            "storageSize",
+            "freeStorageSize",
+            "totalIndexSize",
+            "indexSizes",
+            "timeseries",
+        ];
         let wanted: Document =
             wanted.into_iter().map(|name| (format!("storageStats.{name}").into(), 1.into())).collect();
         let stages = Value::from_iter([
@@ -102,11 +113,14 @@ if open.is_truthy() {
         series.set("bucketCount", total(&["timeseries", "bucketCount"]).map(|count| count as i64));
         // Until its first checkpoint, MongoDB shows each file as one block, whatever it holds.
         let is_unwritten = !self.server.is_balde() && bytes("storageSize") <= 4096 && bytes("size") > 0;
-        let unwritten_bytes = if is_unwritten { bytes("size") / 2 + (1 + bytes("nindexes")) * (16 << 10) } else { 0 };
+        let unwritten_bytes =
+            if is_unwritten { bytes("size") / 2 + (1 + bytes("nindexes")) * (16 << 10) } else { 0 };
         Ok(Some(Collection {
             listed: listed.clone(),
             documents: total(&["count"]),
-            bytes: bytes("storageSize").saturating_sub(bytes("freeStorageSize")) + bytes("totalIndexSize") + unwritten_bytes,
+            bytes: bytes("storageSize").saturating_sub(bytes("freeStorageSize"))
+                + bytes("totalIndexSize")
+                + unwritten_bytes,
             id_index_bytes: total(&["indexSizes", "_id_"]).unwrap_or(0),
             first: self.find(name, Document::new(), Document::new(), 1)?.pop(),
             series,

@@ -87,7 +87,11 @@ pub fn run(options: &Options) -> Result<Report> {
     let server = &Server::connect(&options.address.uri)?;
     let costs = if server.is_balde() { &costs::BALDE } else { &costs::MONGODB };
     let (adviser, mut databases) = (
-        Adviser { examiner: Examiner { server, refusals: Default::default() }, costs, fixes: Fixes::new(&options.address.uri) },
+        Adviser {
+            examiner: Examiner { server, refusals: Default::default() },
+            costs,
+            fixes: Fixes::new(&options.address.uri),
+        },
         server.databases()?,
     );
     for name in &options.db {
