@@ -57,7 +57,12 @@ pub trait Catalog: Send + Sync {
     /// Makes all of `swaps` or, if an entry is not as expected, none. On success it calls
     /// `on_change`, and those calls come in the order of their changes. A change is durable no
     /// later than any write that follows it.
-    fn compare_and_set(&self, swaps: &[Swap], on_change: &mut dyn FnMut()) -> Result<bool>;
+    fn compare_and_set(
+        &self,
+        swaps: &[Swap],
+        note: Option<Change>,
+        on_change: &mut dyn FnMut(),
+    ) -> Result<bool>;
 }
 
 /// Followed by the database, a NUL and the collection.
@@ -183,8 +188,13 @@ impl Catalog for KvCatalog {
         entries.into_iter().collect()
     }
 
-    fn compare_and_set(&self, swaps: &[Swap], on_change: &mut dyn FnMut()) -> Result<bool> {
-        let (_changing, mut changes) = (self.changing.lock(), Vec::new());
+    fn compare_and_set(
+        &self,
+        swaps: &[Swap],
+        note: Option<Change>,
+        on_change: &mut dyn FnMut(),
+    ) -> Result<bool> {
+        let (_changing, mut changes) = (self.changing.lock(), Vec::from_iter(note));
         for Swap { name, expected, new } in swaps {
             let key = [KEY_PREFIX, name.database.as_bytes(), b"\0", name.collection.as_bytes()].concat();
             let current =

@@ -12,7 +12,7 @@ pub struct Definition {
     pub collation: Document,
     /// Boxed, like `kind`'s contents, because most collections have none.
     pub validation: Option<Box<Validation>>,
-    /// A time series' `expireAfterSeconds`.
+    /// A time series' or a rollup's `expireAfterSeconds`.
     pub expiry_seconds: Option<i64>,
 }
 
@@ -35,6 +35,7 @@ pub struct Cap {
 pub struct View {
     pub on: Str,
     pub pipeline: Vec<Value>,
+    pub is_rollup: bool,
 }
 
 /// Each is kept as it was given, or not given.
@@ -105,6 +106,7 @@ impl Definition {
         let mut validation = Validation::default();
         let validation = validation.update(&mut options)?.then(|| Box::new(validation));
         let expiry_seconds = parse_expiry(&options.take("expireAfterSeconds"), Code::TYPE_MISMATCH)?;
+        let is_rollup = options.flag("materialized")?;
         let id_index = options.document("idIndex")?;
         options.refuse(&[
             "clusteredIndex",
@@ -116,7 +118,7 @@ impl Definition {
         options.finish()?;
 
         ensure!(
-            expiry_seconds.is_none() || time_series.is_some(),
+            expiry_seconds.is_none() || time_series.is_some() || is_rollup,
             INVALID,
             "expireAfterSeconds is an option of time series; use a TTL index"
         );
@@ -127,6 +129,7 @@ impl Definition {
         );
         ensure!(view_on.as_deref() != Some(""), Code::BAD_VALUE, "'viewOn' needs the name of a collection");
         ensure!(view_on.is_some() || pipeline.is_none(), INVALID, "'pipeline' needs 'viewOn'");
+        ensure!(view_on.is_some() || !is_rollup, INVALID, "'materialized' needs 'viewOn'");
         ensure!(
             is_capped || bytes.is_none() && documents.is_none(),
             INVALID,
@@ -136,7 +139,9 @@ impl Definition {
             (None, None, false) => Kind::Ordinary,
             (None, None, true) => Kind::Capped(Cap::new(bytes, documents)?),
             (Some(time_series), None, false) => Kind::TimeSeries(time_series.into()),
-            (None, Some(on), false) => Kind::View(View { on, pipeline: pipeline.unwrap_or_default() }.into()),
+            (None, Some(on), false) => {
+                Kind::View(View { on, pipeline: pipeline.unwrap_or_default(), is_rollup }.into())
+            }
             _ => {
                 return Err(error!(
                     INVALID,
@@ -168,7 +173,7 @@ impl Definition {
         let expiry = options.take("expireAfterSeconds");
         if !expiry.is_nullish() {
             ensure!(
-                self.time_series().is_some(),
+                self.has_generation(),
                 INVALID,
                 "expireAfterSeconds is an option of time series; use a TTL index"
             );
@@ -183,7 +188,13 @@ impl Definition {
         match (&mut self.kind, given) {
             (_, [false, false, false]) => {}
             (Kind::View(view), [true, false, false]) => {
+                ensure!(
+                    !view.is_rollup,
+                    INVALID,
+                    "a rollup's source and pipeline cannot be changed; make another one"
+                );
                 **view = View {
+                    is_rollup: false,
                     on: view_on.unwrap_or_else(|| view.on.clone()),
                     pipeline: pipeline.unwrap_or_else(|| view.pipeline.clone()),
                 };
@@ -219,7 +230,12 @@ impl Definition {
             Kind::TimeSeries(time_series) => {
                 doc! {"expireAfterSeconds": self.expiry_seconds, "timeseries": time_series.to_document()}
             }
-            Kind::View(view) => doc! {"viewOn": view.on.clone(), "pipeline": view.pipeline.clone()},
+            Kind::View(view) => doc! {
+                "viewOn": view.on.clone(),
+                "pipeline": view.pipeline.clone(),
+                "materialized": view.is_rollup.then_some(true),
+                "expireAfterSeconds": self.expiry_seconds,
+            },
         };
         if let Some(Validation { validator, level, action }) = self.validation.as_deref().cloned() {
             let validator = (!validator.is_empty()).then_some(validator);
@@ -233,6 +249,11 @@ impl Definition {
     /// Whether its documents are values in the key-value store.
     pub fn is_table(&self) -> bool {
         matches!(self.kind, Kind::Ordinary | Kind::Capped(_))
+    }
+
+    /// Whether it has rows in segments, as a time series and a rollup do.
+    pub(crate) fn has_generation(&self) -> bool {
+        self.time_series().is_some() || self.view().is_some_and(|view| view.is_rollup)
     }
 
     pub fn time_series(&self) -> Option<&TimeSeries> {

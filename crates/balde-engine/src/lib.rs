@@ -24,6 +24,7 @@
 
 mod buckets;
 mod catalog;
+mod changes;
 mod database;
 mod definition;
 mod gate;
@@ -31,7 +32,7 @@ mod index_spec;
 mod measurements;
 mod namespace;
 mod ordinary;
-
+mod rollup;
 mod scan;
 mod snapshots;
 mod time_series;
@@ -40,6 +41,7 @@ mod write;
 use balde_query::{Code, Error};
 
 pub use self::catalog::{Entry, IndexEntry};
+pub use self::changes::{ChangeStream, Watched};
 pub use self::database::{Collection, Config, Database, IndexCounts, Statistics};
 pub use self::definition::Definition;
 pub use self::namespace::Namespace;
@@ -63,6 +65,7 @@ impl<T> Stored<T> for balde_store::Result<T> {
                 Io { .. } | Poisoned(_) => Code::OPERATION_FAILED,
                 Corrupt { .. } => Code::DATA_CORRUPTION,
                 Refused(_) => Code::ILLEGAL_OPERATION,
+                HistoryLost => Code::HISTORY_LOST,
                 Dropped => Code::NAMESPACE_NOT_FOUND,
                 TimedOut => Code::MAX_TIME_EXPIRED,
                 Closed => Code::SHUTDOWN_IN_PROGRESS,

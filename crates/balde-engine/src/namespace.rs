@@ -46,6 +46,12 @@ impl Namespace {
         self.collection.starts_with(TEMPORARY_PREFIX)
     }
 
+    /// Whether change streams leave it out.
+    pub fn is_internal(&self) -> bool {
+        matches!(self.database.as_str(), "admin" | "config" | "local")
+            || self.collection.starts_with("system.")
+    }
+
     /// Whether it is one of the collections in which a server keeps its users, as MongoDB does.
     pub fn holds_logins(&self) -> bool {
         self.database == "admin" && matches!(self.collection.as_str(), "system.users" | "system.version")

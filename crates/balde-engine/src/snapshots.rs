@@ -82,6 +82,22 @@ impl Snapshots {
                     Code::OPTION_NOT_ON_VIEW,
                     "a view cannot read a view with another collation"
                 );
+                if let Some((Storage::Rollup(rollup), entry)) =
+                    collection.as_ref().map(|own| (&own.storage, &own.entry))
+                {
+                    stages.splice(
+                        0..0,
+                        view.pipeline[balde_query::Rollup::stage_count(&view.pipeline)?..].iter().cloned(),
+                    );
+                    let source = Arc::new(rollup.open(&self.database, entry)?);
+                    return Ok(Resolved {
+                        source,
+                        is_view: true,
+                        view_stages: stages,
+                        collation,
+                        ..Resolved::default()
+                    });
+                }
                 stages.splice(0..0, view.pipeline.iter().cloned());
                 ensure!(!views.contains(&name), Code::GRAPH_CONTAINS_CYCLE, "the view {name} reads itself");
                 ensure!(

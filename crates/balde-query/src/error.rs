@@ -76,6 +76,9 @@ codes! {
     TRANSACTION_TOO_OLD = 225, "TransactionTooOld";
     PIPELINES_TOO_DEEP = 232, "MaxSubPipelineDepthExceeded";
     CONVERSION_FAILURE = 241, "ConversionFailure";
+    INVALID_RESUME_TOKEN = 260, "InvalidResumeToken";
+    CHANGE_STREAM_FATAL = 280, "ChangeStreamFatalError";
+    HISTORY_LOST = 286, "ChangeStreamHistoryLost";
     NO_QUERY_EXECUTION_PLANS = 291, "NoQueryExecutionPlans";
     DISK_USE_NOT_ALLOWED = 292, "QueryExceededMemoryLimitNoDiskUseAllowed";
     CURSOR_IN_USE = 143, "CursorInUse";

@@ -33,6 +33,7 @@ pub use exec::{STACK_BYTES, Stream};
 pub use expr::Comparison;
 pub use filter::Filter;
 pub use geo::check_locations;
+pub use group::Rollup;
 pub use options::Options;
 pub use parser::Parser;
 pub use pipeline::{Explained, Find, Pipeline};

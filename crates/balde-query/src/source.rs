@@ -48,6 +48,13 @@ pub struct ScanRequest {
     pub sort: Option<Sort>,
 }
 
+impl ScanRequest {
+    /// In any order.
+    pub fn new(filter: Filter, fields: Fields) -> ScanRequest {
+        ScanRequest { filter, fields, time_order: None, per_series: None, series_order: None, sort: None }
+    }
+}
+
 /// An order of series, by keys that depend only on their meta values.
 pub struct SeriesOrder {
     pub fields: Fields,
@@ -216,6 +223,6 @@ impl Piece for BatchPiece {
 
     fn read(&self) -> Result<Vector> {
         let BatchPiece(batch, filter, context) = self;
-        Ok(batch.filter(&filter.select(batch, context)?))
+        filter.apply_to(batch, context)
     }
 }

@@ -1,5 +1,6 @@
 //! A command on its way through the server, and the options that any command may carry.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -40,6 +41,7 @@ pub struct Command<'a> {
     pub is_strict: bool,
     /// Set if the reply's cursor stays open.
     pub has_open_cursor: bool,
+    pub operation_time: Cell<Option<u64>>,
     /// That of the query that was run, which knows how much it read.
     pub context: Option<Arc<Context>>,
     /// Where a handler can write fields of the reply itself, ahead of those that it returns.
@@ -152,6 +154,7 @@ impl<'a> Command<'a> {
         Ok(Command {
             is_strict: is_strict == Some(true),
             has_open_cursor: false,
+            operation_time: Cell::new(None),
             context: None,
             is_durable: options.document("writeConcern")?.as_ref().map_or(Ok(true), parse_write_concern)?,
             reads_durable: options.document("readConcern")?.as_ref().map_or(Ok(false), parse_read_concern)?,

@@ -230,7 +230,7 @@ impl Connection {
             // Nothing here goes by a time that a client sends back, so it is not signed.
             let signature = doc! {"hash": Value::Binary(0, [0; 20].into()), "keyId": 0_i64};
             fields.push("$clusterTime", doc! {"clusterTime": time.clone(), "signature": signature});
-            fields.push("operationTime", time);
+            fields.push("operationTime", answer.operation_time.map_or(time, Value::Timestamp));
         }
         fields.iter().for_each(|(name, value)| write_element(out, name, value));
         answer.has_more
@@ -258,7 +258,12 @@ fn describe_failure(Error { code, message, details }: Error) -> Document {
     ) {
         tracing::error!("a command failed: {message}");
     }
-    let labels = (code == Code::SHUTDOWN_IN_PROGRESS).then(|| Value::from_iter(["RetryableWriteError"]));
+    let labels: &[&str] = match code {
+        Code::SHUTDOWN_IN_PROGRESS => &["RetryableWriteError", "ResumableChangeStreamError"],
+        Code::HISTORY_LOST | Code::CHANGE_STREAM_FATAL => &["NonResumableChangeStreamError"],
+        _ => &[],
+    };
+    let labels = (!labels.is_empty()).then(|| Value::from_iter(labels.iter().copied()));
     let mut fields =
         doc! {"ok": 0.0, "errmsg": message, "code": code.0, "codeName": code.name(), "errorLabels": labels};
     fields.extend(details);

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use balde_engine::ChangeStream;
 use balde_query::{Code, Context, Result, Stream, ensure, error, fail};
-use balde_value::bson::{MAX_DOCUMENT_BYTES, write_element, write_framed};
+use balde_value::bson::{MAX_DOCUMENT_BYTES, RawValue, write_element, write_framed};
 use balde_value::vector::ByteList;
 use balde_value::{Type, Value, Vector};
 use parking_lot::Mutex;
@@ -18,6 +19,10 @@ use crate::connection::Connection;
 pub const IDLE_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 /// A cursor that asked for no timeout still ends with its session.
 const SESSION_TIMEOUT: Duration = Duration::from_secs(30 * 60);
+
+/// How long a `getMore` waits for an event unless it says otherwise, and how often it looks whether it was killed.
+const WATCH_TIME: Duration = Duration::from_secs(1);
+const WATCH_SLICE: Duration = Duration::from_millis(50);
 
 /// Documents are turned into BSON about this much at a time, so that it stays in the CPU's cache.
 const PACK_BYTES: usize = 256 << 10;
@@ -31,10 +36,44 @@ pub struct Identity {
     is_killed: AtomicBool,
 }
 
+type CheckRights = Box<dyn Fn(&Command) -> Result<()> + Send>;
+
+enum Feed {
+    Query(Box<dyn Stream>),
+    Changes(Box<Watcher>),
+}
+
+/// A change stream has no end, and so no snapshot that its reader's rights were checked for.
+struct Watcher {
+    changes: ChangeStream,
+    check_rights: CheckRights,
+    /// When the reply is due, and whether to wait until then for an event.
+    deadline: Instant,
+    waits: bool,
+}
+
+impl Watcher {
+    fn next(&mut self, context: &Context) -> Result<Option<Vector>> {
+        while !self.changes.is_invalidated() {
+            context.check()?;
+            match self.changes.next(self.deadline.min(Instant::now() + WATCH_SLICE), self.waits)? {
+                Some(events) if !events.is_empty() => {
+                    self.waits = false;
+                    return Ok(Some(events));
+                }
+                None if !self.waits => break,
+                _ if Instant::now() >= self.deadline => break,
+                _ => {}
+            }
+        }
+        Ok(None)
+    }
+}
+
 pub struct Cursor {
     identity: Arc<Identity>,
     context: Arc<Context>,
-    stream: Box<dyn Stream>,
+    feed: Feed,
     /// Rows taken from the stream, and how many of them have been packed.
     batch: (Vector, usize),
     /// Packed documents, and how many of them have been sent.
@@ -75,6 +114,21 @@ impl Cursor {
         stream: Box<dyn Stream>,
         context: Arc<Context>,
     ) -> Cursor {
+        Cursor::of(command, namespace, Feed::Query(stream), context)
+    }
+
+    pub fn of_changes(
+        command: &Command,
+        namespace: String,
+        changes: ChangeStream,
+        check_rights: CheckRights,
+        context: Arc<Context>,
+    ) -> Cursor {
+        let watcher = Watcher { changes, check_rights, deadline: Instant::now(), waits: false };
+        Cursor { time_left: None, ..Cursor::of(command, namespace, Feed::Changes(watcher.into()), context) }
+    }
+
+    fn of(command: &Command, namespace: String, feed: Feed, context: Arc<Context>) -> Cursor {
         let identity = Identity {
             id: fastrand::i64(1..),
             namespace,
@@ -85,7 +139,7 @@ impl Cursor {
         Cursor {
             identity: Arc::new(identity),
             context,
-            stream,
+            feed,
             batch: (Vector::missing(0), 0),
             packed: (ByteList::default(), 0),
             rows_per_pack: 16,
@@ -102,7 +156,11 @@ impl Cursor {
     /// Whether there is another document. It may have to be computed to find out.
     fn has_more(&mut self) -> Result<bool> {
         while self.packed.1 == self.packed.0.len() && self.batch.1 == self.batch.0.len() {
-            let Some(batch) = self.stream.next()? else { return Ok(false) };
+            let batch = match &mut self.feed {
+                Feed::Query(stream) => stream.next()?,
+                Feed::Changes(watcher) => watcher.next(&self.context)?,
+            };
+            let Some(batch) = batch else { return Ok(false) };
             self.batch = (batch, 0);
         }
         Ok(true)
@@ -133,11 +191,12 @@ impl Cursor {
         &mut self,
         wanted_rows: usize,
         connection: &Connection,
+        last_id: &mut Value,
         out: &mut Vec<u8>,
     ) -> Result<usize> {
         let (replies, mut permit) = (&connection.server.replies, connection.reply_permit.lock());
         let (start, mut index) = (out.len(), itoa::Buffer::new());
-        let mut rows = 0;
+        let (mut rows, is_watching) = (0, matches!(self.feed, Feed::Changes(_)));
         for row in 0..wanted_rows {
             let Some(tagged) = self.peek(wanted_rows - row)? else { break };
             let document = &tagged[1..];
@@ -159,6 +218,9 @@ impl Cursor {
             out.extend_from_slice(index.format(row).as_bytes());
             out.push(0);
             out.extend_from_slice(document);
+            if is_watching {
+                *last_id = RawValue::document(document).field("_id")?.to_value()?;
+            }
             self.packed.1 += 1;
             rows += 1;
         }
@@ -175,14 +237,27 @@ impl Cursor {
         watch(&self.context, command, spent(&self), Some(identity.clone()));
 
         command.context = Some(self.context.clone());
-        let mut is_open = Ok(false);
+        if let Feed::Changes(watcher) = &mut self.feed {
+            (watcher.check_rights)(command).inspect_err(|_| drop(cursors.0.lock().remove(&identity.id)))?;
+            watcher.waits = wanted.field != FIRST_BATCH;
+            watcher.deadline = command.operation.started + command.time_limit.unwrap_or(WATCH_TIME);
+        }
+        let (mut is_open, mut token) = (Ok(false), Value::Missing);
         command.reply.extend(b"\x03cursor\0");
         write_framed(command.reply, |out| {
             out.push(Type::Array as u8);
             out.extend(wanted.field.bytes().chain([0]));
             write_framed(out, |out| {
-                let written = self.write_documents(wanted.rows, command.connection, out);
+                let written = self.write_documents(wanted.rows, command.connection, &mut token, out);
                 is_open = written.and_then(|rows| {
+                    if let Feed::Changes(watcher) = &self.feed {
+                        let is_drained =
+                            self.packed.1 == self.packed.0.len() && self.batch.1 == self.batch.0.len();
+                        if is_drained {
+                            token = watcher.changes.token();
+                        }
+                        return Ok(!(is_drained && watcher.changes.is_invalidated()));
+                    }
                     // Like MongoDB, a getMore that has filled its batch does not look for the end.
                     let stops_looking = rows == wanted.rows && (rows == 0 || wanted.field != FIRST_BATCH);
                     Ok(!wanted.is_last && (stops_looking || self.has_more()?))
@@ -193,6 +268,7 @@ impl Cursor {
                 "id",
                 &Value::Int64(if matches!(is_open, Ok(true)) { identity.id } else { 0 }),
             );
+            write_element(out, "postBatchResumeToken", &token);
             write_element(out, "ns", &identity.namespace.as_str().into());
         });
         if matches!(is_open, Ok(true)) {
@@ -202,6 +278,9 @@ impl Cursor {
         } else if wanted.field != FIRST_BATCH {
             cursors.0.lock().remove(&identity.id);
         }
+        // A driver resumes after this error, and not after an interruption.
+        let is_running = !command.server().is_stopping.load(Relaxed);
+        ensure!(is_running || is_open.is_ok(), Code::SHUTDOWN_IN_PROGRESS, "the server is shutting down");
         is_open.map(drop)
     }
 }

@@ -21,6 +21,9 @@ use crate::operation::Operation;
 use crate::{Compressor, Tls};
 
 pub const HOUSEKEEPING_INTERVAL: Duration = Duration::from_secs(60);
+const ROLLUP_INTERVAL: Duration = Duration::from_secs(1);
+/// The thread that stores rollups rests so many times as long as it worked.
+const ROLLUP_REST: u32 = 4;
 /// About what an idle connection takes: its thread, its buffers, and the allocator's pages for it.
 const CONNECTION_BYTES: usize = 256 << 10;
 
@@ -56,8 +59,6 @@ pub struct Server {
     pub(crate) started_ms: i64,
     pub(crate) slow_ms: AtomicU64,
     pub(crate) is_stopping: AtomicBool,
-    /// A BSON timestamp that each write advances.
-    cluster_time: AtomicU64,
     connections: Mutex<BTreeMap<u64, Arc<Connection>>>,
 }
 
@@ -74,24 +75,60 @@ impl Server {
             started_ms: database.now_ms(),
             slow_ms: settings.slow_ms.into(),
             is_stopping: false.into(),
-            cluster_time: 0.into(),
             connections: Mutex::default(),
             settings,
             database,
         });
-        let weak = Arc::downgrade(&server);
-        let housekeeping = move || {
-            loop {
-                std::thread::sleep(HOUSEKEEPING_INTERVAL);
-                let Some(server) = weak.upgrade() else { break };
+        server.repeat(
+            "housekeeping",
+            |server| {
                 server.cursors.expire();
                 if let Err(error) = server.database.expire() {
                     tracing::error!("expiry failed: {error}");
                 }
-            }
-        };
-        let spawned = std::thread::Builder::new().name("housekeeping".into()).spawn(housekeeping);
-        spawned.map(|_| server).map_err(|cause| error!(Code::INTERNAL, "cannot start a thread: {cause}"))
+                HOUSEKEEPING_INTERVAL
+            },
+            HOUSEKEEPING_INTERVAL,
+        )?;
+        server.repeat(
+            "rollups",
+            |server| {
+                let started = Instant::now();
+                match server.database.refresh_rollups() {
+                    Ok(is_behind) => {
+                        (started.elapsed() * ROLLUP_REST).max(ROLLUP_INTERVAL * u32::from(!is_behind))
+                    }
+                    Err(error) => {
+                        tracing::error!("a rollup could not be stored: {error}");
+                        HOUSEKEEPING_INTERVAL
+                    }
+                }
+            },
+            ROLLUP_INTERVAL,
+        )?;
+        Ok(server)
+    }
+
+    /// Runs `job` on a thread of its own after a `pause`. It returns the next pause.
+    fn repeat(
+        self: &Arc<Server>,
+        name: &str,
+        job: fn(&Server) -> Duration,
+        mut pause: Duration,
+    ) -> Result<()> {
+        let weak = Arc::downgrade(self);
+        let spawned =
+            std::thread::Builder::new().name(name.into()).stack_size(STACK_BYTES).spawn(move || {
+                loop {
+                    std::thread::sleep(pause);
+                    let Some(server) = weak.upgrade().filter(|server| !server.is_stopping.load(Relaxed))
+                    else {
+                        break;
+                    };
+                    pause = job(&server);
+                }
+            });
+        spawned.map(drop).map_err(|cause| error!(Code::INTERNAL, "cannot start a thread: {cause}"))
     }
 
     /// Serves clients on `listener` for as long as the process runs.
@@ -151,11 +188,9 @@ impl Server {
         !self.is_stopping.load(Relaxed) && self.database.check_writable().is_ok()
     }
 
-    /// Never less than before, and greater if it `ticks`.
-    pub(crate) fn cluster_time(&self, ticks: bool) -> u64 {
-        let now = ((self.database.now_ms() / 1000) as u64) << 32 | 1;
-        let current = self.cluster_time.fetch_max(now, Relaxed).max(now);
-        if ticks { self.cluster_time.fetch_add(1, Relaxed) + 1 } else { current }
+    /// That of the last commit, or of the start if there has been none since.
+    pub(crate) fn cluster_time(&self) -> u64 {
+        self.database.cluster_time(None).max(((self.started_ms / 1000) as u64) << 32)
     }
 
     /// Interrupts queries, refuses further commands, and closes the database.

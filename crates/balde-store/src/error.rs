@@ -25,6 +25,8 @@ pub enum Error {
     Dropped,
     /// A write waited for room past its deadline, and was not made.
     TimedOut,
+    /// Records that a follower of the log needs have been trimmed.
+    HistoryLost,
     Closed,
 }
 
@@ -68,6 +70,9 @@ impl fmt::Display for Error {
                 write!(f, "writes are stopped until a restart, because the log failed: {cause}")
             }
             Error::Dropped => f.write_str("the collection was dropped"),
+            Error::HistoryLost => {
+                f.write_str("the changes from that point on are no longer kept; see --historySize")
+            }
             Error::TimedOut => f.write_str("the write waited for memory past its maxTimeMS"),
             Error::Closed => f.write_str("the database is shutting down"),
         }

@@ -118,8 +118,14 @@ impl Generation {
         let state = self.state.lock();
         let (rows, bytes) =
             (state.head.as_ref().map_or(0, |head| head.rows()) as u64, state.head_bytes() as u64);
-        let mut sizes = Sizes { rows, flat_bytes: bytes, stored_bytes: bytes };
+        let mut sizes = Sizes {
+            rows,
+            flat_bytes: bytes,
+            stored_bytes: bytes,
+            times: state.head.as_ref().map(|head| head.times()).unwrap_or_default(),
+        };
         for segment in state.segments.iter() {
+            sizes.times = sizes.times.union(segment.info().times);
             sizes.rows += segment.info().rows as u64;
             sizes.flat_bytes += segment.info().flat_bytes as u64;
             sizes.stored_bytes += segment.home().map_or(0, |home| home.size_bytes);
@@ -135,6 +141,8 @@ pub struct Sizes {
     /// As decoded columns.
     pub flat_bytes: u64,
     pub stored_bytes: u64,
+    /// No row is outside these.
+    pub times: TimeRange,
 }
 
 #[derive(Clone)]

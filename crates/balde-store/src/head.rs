@@ -98,6 +98,10 @@ impl Head {
         self.open.push(rows);
     }
 
+    pub fn times(&self) -> TimeRange {
+        self.runs.iter().map(|run| run.times).fold(self.open.times(), TimeRange::union)
+    }
+
     pub fn rows(&self) -> usize {
         self.open.footprint().rows + self.runs.iter().map(|run| run.footprint.rows).sum::<usize>()
     }

@@ -38,11 +38,12 @@ pub use error::{Error, Result};
 pub use folder::Folder;
 pub use generation::{Generation, Sizes, Snapshot};
 pub use kv::{KvRead, MAX_KEY_BYTES, after_prefix};
+pub use log::Position;
 pub use marks::{Marks, Removal};
 pub use record::{Change, Destination, Record};
 pub use rows::Rows;
 pub use segment::{FieldBytes, Layout, SERIES_PER_BLOCK, Segment, SegmentInfo, Table, TimeRange};
-pub use shard_store::{LocalShardStore, ShardStore};
+pub use shard_store::{LocalShardStore, Noted, ShardStore};
 pub use store::{Limits, Store};
 
 /// A position in the log. The first record is 1.

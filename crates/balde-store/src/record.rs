@@ -14,6 +14,8 @@ use crate::log::Frame;
 pub enum Change {
     Put(Vec<u8>, Vec<u8>),
     Delete(Vec<u8>),
+    /// Changes no key. It tells those who follow the log what the commit means.
+    Note(Vec<u8>),
 }
 
 /// Where inserted rows go.
@@ -28,6 +30,7 @@ pub struct Destination {
 const PUT: u8 = 0;
 const DELETE: u8 = 1;
 const INSERT: u8 = 2;
+const NOTE: u8 = 3;
 
 /// A commit, encoded and ready for the log.
 pub struct Record {
@@ -52,6 +55,10 @@ impl Record {
                     Change::Delete(key) => {
                         out.push(DELETE);
                         out.put_bytes(key);
+                    }
+                    Change::Note(note) => {
+                        out.push(NOTE);
+                        out.put_bytes(note);
                     }
                 }
             }
@@ -81,6 +88,7 @@ pub(crate) fn parse(payload: &[u8]) -> codec::Result<Parsed<'_>> {
         match reader.u8()? {
             PUT => changes.push(Change::Put(reader.bytes()?.to_vec(), reader.bytes()?.to_vec())),
             DELETE => changes.push(Change::Delete(reader.bytes()?.to_vec())),
+            NOTE => changes.push(Change::Note(reader.bytes()?.to_vec())),
             INSERT => {
                 let destination = Destination {
                     collection: Uuid::from_bytes(reader.array()?),

@@ -4,7 +4,7 @@ use balde_value::bson::{MAX_STORED_DEPTH, RawValue};
 use balde_value::codec::{Reader, Result, Writer};
 use balde_value::vector::serial::{Decoder, Encoder, Role, read_indices, write_indices};
 use balde_value::vector::{ByteList, Ints, Lanes};
-use balde_value::{ByteInterner, Type, Value, Vector};
+use balde_value::{ByteInterner, Document, Malformed, Type, Value, Vector};
 
 use crate::footprint::Footprint;
 
@@ -61,6 +61,29 @@ impl Rows {
     #[inline]
     pub fn meta_and_time(&self, row: usize) -> (usize, i64) {
         (self.series.get(row) as usize, self.times.get(row))
+    }
+
+    /// The measurements as they are read back.
+    pub fn documents(&self, time_field: &str, meta_field: Option<&str>) -> Result<Vec<Document>> {
+        let meta = |tagged| Ok(RawValue::from_tagged(tagged)?.to_value()?.with_sorted_keys());
+        let metas = self.metas.iter().map(meta).collect::<Result<Vec<Value>>>()?;
+        let whole = |(row, body): (usize, Value)| {
+            let Value::Document(mut document) = body else {
+                return Err(Malformed::Invalid("a row is no document"));
+            };
+            let (meta, ms) = self.meta_and_time(row);
+            document.set(time_field, Value::Date(ms));
+            meta_field
+                .into_iter()
+                .filter(|_| !metas[meta].is_missing())
+                .for_each(|name| document.set(name, metas[meta].clone()));
+            Ok(document)
+        };
+        self.body.to_values().into_vec().into_iter().enumerate().map(whole).collect()
+    }
+
+    pub fn times(&self) -> &Ints {
+        &self.times
     }
 
     pub fn len(&self) -> usize {

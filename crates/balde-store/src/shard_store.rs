@@ -1,7 +1,9 @@
 //! One shard's durable state: a log, and a key-value store that commits through it.
 
+use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use balde_value::codec::Reader;
@@ -10,9 +12,16 @@ use parking_lot::Mutex;
 use crate::disk::Disk;
 use crate::error::{Error, Result};
 use crate::kv::{Kv, KvRead};
-use crate::log::{Entry, Log};
+use crate::log::{Entry, Log, LogFile, Position};
 use crate::record::{self, Parsed};
 use crate::{Change, Clock, Destination, Limits, Lsn, Record, Rows};
+
+/// A record that has a [`Change::Note`].
+pub struct Noted {
+    pub time_us: u64,
+    pub changes: Vec<Change>,
+    pub insert: Option<(Destination, Rows)>,
+}
 
 /// Only what an object store's log and key-value store could also offer.
 pub trait ShardStore: Send + Sync {
@@ -40,6 +49,21 @@ pub trait ShardStore: Send + Sync {
     /// back at once, and otherwise when that is worth its cost.
     fn trim(&self, lsn: Lsn, now: bool) -> Result<()>;
 
+    /// The commit time of a recent record, or of the last one. No two records have the same.
+    fn time_us(&self, lsn: Lsn) -> u64;
+    /// The position before the records from `time_us` on, or after the last. While anybody follows
+    /// the log, and for [`Limits::history_ms`] afterwards, it is kept for longer than recovery needs.
+    fn position(&self, time_us: Option<u64>) -> Result<Position>;
+    /// Moves on over durable records, until one has a note that is `wanted`. Returns nothing once
+    /// it is past `deadline`, or at the end of the log if it is not to wait.
+    fn follow(
+        &self,
+        position: &mut Position,
+        wanted: &dyn Fn(&[u8]) -> bool,
+        deadline: Instant,
+        waits: bool,
+    ) -> Result<Option<Noted>>;
+
     /// Gives back the space of the keys that were deleted before the last trim.
     fn compact(&self) -> Result<()>;
 
@@ -50,6 +74,8 @@ pub trait ShardStore: Send + Sync {
 
 /// Holds the last position that the tree's files cover, and the first that the log must have.
 const CHECKPOINT_KEY: &[u8] = b"!checkpoint";
+/// Holds a recent time at which the log was followed.
+const FOLLOWED_KEY: &[u8] = b"!followed";
 
 /// A log that has not grown for so long is cut down to its last file.
 const QUIET_TIME: Duration = Duration::from_secs(20);
@@ -59,6 +85,8 @@ pub struct LocalShardStore {
     log: Log,
     kv: Kv,
     limits: Limits,
+    clock: Arc<dyn Clock>,
+    followed_ms: AtomicI64,
     /// Keeps the tree's changes in the order of the log.
     appending: Mutex<()>,
     /// The first position that may still be replayed.
@@ -70,6 +98,10 @@ pub struct LocalShardStore {
 
 fn parse<'a>(entry: &Entry<'a>) -> Result<Parsed<'a>> {
     record::parse(entry.payload).map_err(|error| Error::corrupt(entry.file, entry.offset, error))
+}
+
+fn read_rows(entry: &Entry, mut reader: Reader) -> Result<Rows> {
+    Rows::read(&mut reader).map_err(|error| Error::corrupt(entry.file, entry.offset, error))
 }
 
 impl LocalShardStore {
@@ -97,14 +129,24 @@ impl LocalShardStore {
             }
             Ok(())
         };
-        let log = Log::open(disk, clock, log_dir.clone(), limits.log_file_bytes, &mut redo)?;
-        let (first_lsn, last_lsn) = (log.files()[0].0, log.last_lsn());
+        let log = Log::open(
+            disk,
+            clock.clone(),
+            log_dir.clone(),
+            limits.log_file_bytes,
+            log_start.min(applied_lsn + 1),
+            &mut redo,
+        )?;
+        let (first_lsn, last_lsn) = (log.files()[0].first_lsn, log.last_lsn());
         if first_lsn > log_start || last_lsn < applied_lsn {
             let reason =
                 format!("it holds records {first_lsn} to {last_lsn}, not {log_start} to {applied_lsn}");
             return Err(Error::corrupt(log_dir, 0, reason));
         }
+        let followed = kv.get(FOLLOWED_KEY)?.and_then(|bytes| bytes.try_into().ok());
         Ok(LocalShardStore {
+            followed_ms: followed.map_or(i64::MIN, i64::from_le_bytes).into(),
+            clock,
             log,
             kv,
             limits,
@@ -113,6 +155,30 @@ impl LocalShardStore {
             last_used: Instant::now().into(),
             last_grown: (last_lsn, Instant::now()).into(),
         })
+    }
+
+    fn note_follower(&self) -> Result<()> {
+        let now_ms = self.clock.now_ms();
+        if self.followed_ms.load(Relaxed) < now_ms {
+            // Stored ahead of time, so that it need not be stored often.
+            let until_ms = now_ms + self.limits.history_ms / 16;
+            self.followed_ms.store(until_ms, Relaxed);
+            self.commit(vec![Change::Put(FOLLOWED_KEY.to_vec(), until_ms.to_le_bytes().to_vec())])?;
+        }
+        Ok(())
+    }
+
+    /// The first position that is kept for followers.
+    fn history_start(&self) -> Lsn {
+        let (oldest_ms, mut bytes) = (self.clock.now_ms().saturating_sub(self.limits.history_ms), 0);
+        if self.followed_ms.load(Relaxed) < oldest_ms {
+            return Lsn::MAX;
+        }
+        let is_enough = |file: &LogFile| {
+            bytes += file.bytes;
+            bytes >= self.limits.history_bytes || ((file.prior_time_us / 1000) as i64) < oldest_ms
+        };
+        self.log.files().into_iter().rfind(is_enough).map_or(0, |file| file.first_lsn)
     }
 
     fn is_idle(&self) -> bool {
@@ -174,15 +240,50 @@ impl ShardStore for LocalShardStore {
         visit: &mut dyn FnMut(Lsn, &Destination, Rows),
     ) -> Result<()> {
         self.log.replay(*self.log_start.lock(), &mut |entry| {
-            if let Some((destination, mut reader)) = parse(&entry)?.insert
+            if let Some((destination, reader)) = parse(&entry)?.insert
                 && wanted(entry.lsn, &destination)
             {
-                let rows = Rows::read(&mut reader)
-                    .map_err(|error| Error::corrupt(entry.file, entry.offset, error))?;
-                visit(entry.lsn, &destination, rows);
+                visit(entry.lsn, &destination, read_rows(&entry, reader)?);
             }
             Ok(())
         })
+    }
+
+    fn time_us(&self, lsn: Lsn) -> u64 {
+        self.log.time_us(lsn)
+    }
+
+    fn position(&self, time_us: Option<u64>) -> Result<Position> {
+        self.note_follower().and_then(|()| self.log.position(time_us))
+    }
+
+    fn follow(
+        &self,
+        position: &mut Position,
+        wanted: &dyn Fn(&[u8]) -> bool,
+        deadline: Instant,
+        waits: bool,
+    ) -> Result<Option<Noted>> {
+        // On a full disk there is nothing new to keep, and the log can still be read.
+        _ = self.note_follower();
+        let mut found = None;
+        while self.log.wait_for(position, if waits { deadline } else { Instant::now() }) {
+            self.log.follow(position, &mut |entry| {
+                let Parsed { changes, insert } = parse(&entry)?;
+                if changes.iter().any(|change| matches!(change, Change::Note(note) if wanted(note))) {
+                    let insert = insert
+                        .map(|(to, reader)| read_rows(&entry, reader).map(|rows| (to, rows)))
+                        .transpose()?;
+                    found = Some(Noted { time_us: entry.time_us, changes, insert });
+                }
+                let is_done = found.is_some() || Instant::now() >= deadline;
+                Ok(if is_done { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+            })?;
+            if found.is_some() || Instant::now() >= deadline {
+                break;
+            }
+        }
+        Ok(found)
     }
 
     fn compact(&self) -> Result<()> {
@@ -197,7 +298,7 @@ impl ShardStore for LocalShardStore {
         }
         let limit_bytes = if last_grown.1.elapsed() < QUIET_TIME { self.limits.log_bytes } else { 0 };
         let mut newer_bytes = 0;
-        for (first_lsn, bytes) in self.log.files().into_iter().rev() {
+        for LogFile { first_lsn, bytes, .. } in self.log.files().into_iter().rev() {
             newer_bytes += bytes;
             if newer_bytes >= limit_bytes {
                 return first_lsn;
@@ -212,17 +313,19 @@ impl ShardStore for LocalShardStore {
             self.log.close_file()?;
         }
         let files = self.log.files();
-        let freed_bytes: u64 =
-            files.windows(2).take_while(|pair| pair[1].0 <= lsn).map(|pair| pair[0].1).sum();
+        let freed_bytes: u64 = files
+            .windows(2)
+            .filter(|pair| (*log_start + 1..=lsn).contains(&pair[1].first_lsn))
+            .map(|pair| pair[0].bytes)
+            .sum();
         let buffered_bytes = self.kv.unflushed_bytes();
         let is_worthwhile = freed_bytes > 0 && (now || freed_bytes >= buffered_bytes as u64);
         // Changes in memory are also the quickest to read, so they stay there while they are in use.
         let is_idle = buffered_bytes > self.limits.kv_bytes / 16 && self.is_idle();
         if is_worthwhile || is_idle || buffered_bytes > self.limits.kv_bytes {
+            self.checkpoint(lsn.max(*log_start))?;
             *log_start = lsn.max(*log_start);
-            self.checkpoint(*log_start)?;
-            self.log.trim(*log_start)?;
         }
-        Ok(())
+        self.log.trim(self.history_start().min(*log_start))
     }
 }

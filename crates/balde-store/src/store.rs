@@ -34,6 +34,9 @@ pub struct Limits {
     pub kv_bytes: usize,
     pub log_bytes: u64,
     pub log_file_bytes: u64,
+    /// How much of the log is kept for those who follow it, and for how long.
+    pub history_bytes: u64,
+    pub history_ms: i64,
 }
 
 impl Limits {
@@ -50,6 +53,8 @@ impl Limits {
             kv_bytes: (bytes / 48).min(128 * MIB),
             log_bytes: 512 << 20,
             log_file_bytes: 32 << 20,
+            history_bytes: 1 << 30,
+            history_ms: 86_400_000,
         }
     }
 }

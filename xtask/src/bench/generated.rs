@@ -57,6 +57,12 @@ pub fn cpu(hosts: usize, seed: u64) -> DataSet {
     DataSet { index, numbered_series: hosts, ..batcher.finish("cpu", "seconds") }
 }
 
+/// Like `cpu`, for 30 days.
+pub fn cpu_month(hosts: usize, seed: u64) -> DataSet {
+    let rng = &mut Rng::with_seed(seed);
+    host_readings(Batcher::new(rng), hosts, 30 * 24 * HOUR_MS, rng).finish("cpu", "seconds")
+}
+
 /// The measurements of `cpu`, in time order.
 pub fn cpu_rows(hosts: usize, seed: u64) -> Vec<Vec<u8>> {
     let rng = &mut Rng::with_seed(seed);

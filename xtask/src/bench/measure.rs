@@ -97,7 +97,7 @@ pub fn per_second<T: Sync>(
     share_out(server, connections, jobs, run).map(|(done, elapsed)| done as f64 / elapsed.as_secs_f64())
 }
 
-fn share_out<T: Sync>(
+pub fn share_out<T: Sync>(
     server: &Server,
     connections: usize,
     jobs: &[T],

@@ -8,6 +8,7 @@ mod data;
 mod generated;
 mod habits;
 mod import;
+mod live;
 mod measure;
 mod nycflights;
 mod queries;
@@ -31,6 +32,7 @@ enum Part {
     Collections,
     Habits,
     Import,
+    Live,
 }
 
 #[derive(clap::Args)]
@@ -120,6 +122,9 @@ pub fn run(options: &Options) -> Result<()> {
         report.habits = engines.last().map(|balde| habits::measure(balde, options)).transpose()?;
     }
 
+    if has(Part::Live) {
+        report.live = engines.last().map(|balde| live::measure(balde, options)).transpose()?;
+    }
     if has(Part::Import) {
         report.imports = import::measure(&engines, options)?;
     }

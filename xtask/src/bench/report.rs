@@ -7,6 +7,7 @@ use balde_testkit::Program;
 use super::collections::Costs;
 use super::habits::Habits;
 use super::import::Import;
+use super::live::Live;
 use super::measure::{Figures, QueryFigures};
 use super::queries::{Class, Query};
 use super::small::Rates;
@@ -30,6 +31,7 @@ pub struct Report {
     /// A kind of collection, and its costs on each engine.
     pub collections: Vec<(&'static str, Vec<Costs>)>,
     pub habits: Option<Habits>,
+    pub live: Option<Live>,
     /// One for each engine, or none.
     pub imports: Vec<Import>,
 }
@@ -52,6 +54,7 @@ impl Report {
             small_operations: Vec::new(),
             collections: Vec::new(),
             habits: None,
+            live: None,
             imports: Vec::new(),
         }
     }
@@ -95,6 +98,7 @@ impl Report {
         ];
         self.print_table("Collections", Better::Lower, &costs.concat());
         self.habits.iter().for_each(print_habits);
+        self.live.iter().for_each(print_live);
     }
 
     fn import_row(&self, label: &str, value: fn(&Import) -> f64) -> Option<Row> {
@@ -181,6 +185,20 @@ fn print_habits(Habits { figures, update_one }: &Habits) {
         println!("| {label} | {} |", ratios.collect::<Vec<_>>().join(" | "));
     }
     println!("\nOne `updateOne` in cpu takes {} ms.", three_digits(update_one.as_secs_f64() * 1000.0));
+}
+
+fn print_live(Live { comparisons, event_delay }: &Live) {
+    let ms = |time: &Duration| three_digits(time.as_secs_f64() * 1000.0);
+    println!("\n| An hourly rollup, ms | Without | With | Lead |\n|---|--:|--:|--:|");
+    for (label, [without, with]) in comparisons {
+        println!(
+            "| {label} | {} | {} | {}× |",
+            ms(without),
+            ms(with),
+            three_digits(without.div_duration_f64(*with))
+        );
+    }
+    println!("\nAn event reaches a watcher in {} ms.", ms(event_delay));
 }
 
 /// At least three significant digits.

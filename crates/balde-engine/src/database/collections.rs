@@ -7,6 +7,7 @@ use balde_value::Document;
 
 use super::{Collection, Database, Storage};
 use crate::catalog::Entry;
+use crate::changes::{Event, Note};
 use crate::{Definition, Namespace, Snapshots, Stored};
 
 impl Database {
@@ -53,7 +54,10 @@ impl Database {
         let generation = entry.generation;
         let collection = Collection::new(name.clone(), entry, || self.store.new_generation(generation));
         self.check(&collection)?;
-        self.replace(&[(name, None, Some(collection))]).map(drop)
+        if let Storage::Rollup(rollup) = &collection.storage {
+            rollup.start(self)?;
+        }
+        self.replace(&[(name, None, Some(collection))], Note::default()).map(drop)
     }
 
     /// Fails if the collection's validator or rules cannot be used.
@@ -98,11 +102,19 @@ impl Database {
         loop {
             let (source, target) = (self.existing(from)?, self.collection(to));
             source.check_not_view()?;
+            ensure!(
+                self.rollups_of(from).is_empty(),
+                Code::ILLEGAL_OPERATION,
+                "{from} cannot be renamed while it has a rollup"
+            );
             let may_replace = |target: &Arc<Collection>| replaces_target && target.check_not_view().is_ok();
             ensure!(target.as_ref().is_none_or(may_replace), Code::NAMESPACE_EXISTS, "{to} exists already");
             self.check_case(&to.database)?;
             let renamed = source.changed(to, source.entry.clone());
-            if self.replace(&[(to, target.as_deref(), Some(renamed)), (from, Some(&source), None)])? {
+            if self.replace(
+                &[(to, target.as_deref(), Some(renamed)), (from, Some(&source), None)],
+                Note::of_rename(from, to),
+            )? {
                 return self.sync();
             }
         }
@@ -111,7 +123,10 @@ impl Database {
     /// Returns the collection that was dropped, if there was one. It is durable after a [`Database::sync`].
     pub fn drop_collection(&self, name: &Namespace) -> Result<Option<Arc<Collection>>> {
         while let Some(collection) = self.collection_or_buckets(name) {
-            if self.replace(&[(&collection.name, Some(&collection), None)])? {
+            let note = collection
+                .check_not_view()
+                .map_or_else(|_| Note::default(), |()| Note::new(&collection.name));
+            if self.replace(&[(&collection.name, Some(&collection), None)], note.with(Event::Drop))? {
                 return Ok(Some(collection));
             }
         }

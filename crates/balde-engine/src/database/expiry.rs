@@ -120,6 +120,16 @@ impl Database {
         parser.filter(&filter(cutoff))
     }
 
+    /// The latest time of a measurement that may have expired.
+    pub(crate) fn latest_expired(&self, entry: &Entry) -> Option<i64> {
+        self.all_cutoffs(entry).iter().filter_map(|cutoff| cutoff.get("until").as_integer_like()).max()
+    }
+
+    pub(crate) fn first_unexpired_period(&self, rollup: &Entry) -> i64 {
+        let kept_ms = rollup.definition.expiry_seconds.map(|seconds| seconds.saturating_mul(1000));
+        kept_ms.map_or(i64::MIN, |ms| self.now_ms().saturating_sub(ms).saturating_add(1))
+    }
+
     /// The measurements of a time series that have not expired.
     pub(crate) fn unexpired(&self, collection: &Collection) -> Result<Filter> {
         let filters =
@@ -143,6 +153,9 @@ impl Database {
 
     fn expire_in(&self, collection: &Collection) -> Result<()> {
         let (cutoffs, context) = (self.all_cutoffs(&collection.entry), Arc::new(self.context()));
+        if let Storage::Rollup(rollup) = &collection.storage {
+            return rollup.expire(self, self.first_unexpired_period(&collection.entry));
+        }
         let Storage::Series(series) = &collection.storage else {
             let delete = |cutoff: &Document| {
                 let collation = Some(cutoff.part("collation"));
@@ -153,6 +166,7 @@ impl Database {
             let write = Write { ordered: false, durable: false, ..Write::new(context) };
             return self.write(&write, &cutoffs.iter().map(delete).collect::<Vec<_>>())?.first_error();
         };
+        self.seal_rollups(collection)?;
         for cutoff in &cutoffs {
             series.remove_where(&self.store, &self.compile(cutoff, expired)?, &context)?;
         }
@@ -173,7 +187,9 @@ impl Database {
     /// Call it every minute or so.
     pub fn expire(&self) -> Result<()> {
         let expiring = self.collections_where(|each| {
-            !cutoffs(&each.entry, 0).is_empty() || !each.entry.old_cutoffs.is_empty()
+            each.entry.definition.expiry_seconds.is_some()
+                || !cutoffs(&each.entry, 0).is_empty()
+                || !each.entry.old_cutoffs.is_empty()
         });
         // A round can take long, and by its turn a name may have other indexes or be another collection's.
         let current = expiring.iter().filter_map(|listed| self.collection(&listed.name));

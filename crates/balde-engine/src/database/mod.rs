@@ -16,16 +16,18 @@ use balde_store::{
     Clock, Folder, Generation, Limits, LocalBlobs, LocalShardStore, ShardStore, Store, SystemClock,
 };
 use balde_value::{Document, Str, Value, doc};
-use hashbrown::HashSet;
+use hashbrown::{HashMap, HashSet};
 use parking_lot::{Condvar, Mutex, RwLock};
 use uuid::Uuid;
 
 pub use self::indexing::IndexCounts;
 pub use self::statistics::Statistics;
 use crate::catalog::{Catalog, Entry, IndexEntry, IndexState, KvCatalog, Swap};
+use crate::changes::Note;
 use crate::definition::Kind;
 use crate::measurements::Measurements;
 use crate::ordinary::{Keyspace, Schema, Table};
+use crate::rollup::Rollup;
 use crate::write::Retries;
 use crate::{Namespace, Stored};
 
@@ -55,6 +57,7 @@ pub(crate) enum Storage {
     Series(Measurements),
     Table(Arc<Table>),
     View,
+    Rollup(Arc<Rollup>),
 }
 
 /// A collection as it was when it was looked up.
@@ -67,13 +70,16 @@ pub struct Collection {
 }
 
 impl Collection {
-    /// `generation` is needed by a time series only.
+    /// `generation` is needed only by a time series or a rollup.
     fn new(name: Namespace, entry: Entry, generation: impl FnOnce() -> Arc<Generation>) -> Arc<Collection> {
         let storage = match &entry.definition.kind {
             Kind::TimeSeries(options) => {
                 Storage::Series(Measurements::new(generation(), options.fields.clone()))
             }
             Kind::Ordinary | Kind::Capped(_) => Storage::Table(Arc::new(Table::new(entry.generation))),
+            Kind::View(view) if view.is_rollup => {
+                Storage::Rollup(Rollup::new(&name, &entry, generation()).into())
+            }
             Kind::View(_) => Storage::View,
         };
         Arc::new(Collection { name, entry, storage, schema: OnceLock::new() })
@@ -95,7 +101,7 @@ impl Collection {
         let kind = match self.storage {
             Storage::Series(_) => "timeseries",
             Storage::Table(_) => "collection",
-            Storage::View => "view",
+            Storage::View | Storage::Rollup(_) => "view",
         };
         let mut description = doc! {"name": self.name.collection.clone(), "type": kind};
         if !name_only {
@@ -116,7 +122,9 @@ impl Collection {
 
     pub fn check_not_view(&self) -> Result<()> {
         match self.storage {
-            Storage::View => Err(error!(Code::NOT_ON_VIEW, "{} is a view, not a collection", self.name)),
+            Storage::View | Storage::Rollup(_) => {
+                Err(error!(Code::NOT_ON_VIEW, "{} is a view, not a collection", self.name))
+            }
             _ => Ok(()),
         }
     }
@@ -128,6 +136,8 @@ pub struct Database {
     catalog: Box<dyn Catalog>,
     /// The catalog, by database and then collection. No database in it is empty.
     collections: RwLock<BTreeMap<Str, BTreeMap<Str, Arc<Collection>>>>,
+    /// By the name of their source.
+    rollups: RwLock<HashMap<Namespace, Vec<Arc<Rollup>>>>,
     /// The collections whose indexes somebody is building or removing.
     indexing: (Mutex<HashSet<Uuid>>, Condvar),
     query_memory: Arc<MemoryPool>,
@@ -150,7 +160,7 @@ impl Database {
         let blobs = Arc::new(LocalBlobs::open(disk, path.join("segments")).stored()?);
         let catalog = KvCatalog::new(shard.clone());
         let entries = catalog.load()?;
-        let series = entries.iter().filter(|(_, entry)| entry.definition.time_series().is_some());
+        let series = entries.iter().filter(|(_, entry)| entry.definition.has_generation());
         let live: Vec<Uuid> = series.map(|(_, entry)| entry.generation).collect();
         let (store, generations) = Store::open(shard.clone(), blobs, limits, &live).stored()?;
         let known: HashSet<Uuid> = entries.iter().map(|(_, entry)| entry.generation).collect();
@@ -159,12 +169,14 @@ impl Database {
         {
             orphan.purge(&store)?;
         }
+        Rollup::purge(&store, |id| !known.contains(&id))?;
         let database = Database {
             store,
             latest: expiry::Latest::load(shard.latest())?,
             retries: Retries::new(shard, clock.clone()),
             catalog: Box::new(catalog),
             collections: RwLock::default(),
+            rollups: RwLock::default(),
             indexing: Default::default(),
             query_memory: MemoryPool::new(query_bytes, folder.path().into()),
             clock,
@@ -279,9 +291,27 @@ impl Database {
         Ok(collection.schema.get_or_init(|| compiled))
     }
 
+    pub(crate) fn rollups_of(&self, source: &Namespace) -> Vec<Arc<Rollup>> {
+        self.rollups.read().get(source).cloned().unwrap_or_default()
+    }
+
+    pub(crate) fn rollups(&self) -> Vec<Arc<Rollup>> {
+        self.rollups.read().values().flatten().cloned().collect()
+    }
+
     fn publish(&self, replacements: &[Replacement]) {
         let mut databases = self.collections.write();
-        for (name, _, new) in replacements {
+        for (name, old, new) in replacements {
+            match (old.map(|old| &old.storage), new.as_ref().map(|new| &new.storage)) {
+                (None, Some(Storage::Rollup(new))) => {
+                    self.rollups.write().entry(new.source.clone()).or_default().push(new.clone())
+                }
+                (Some(Storage::Rollup(old)), None) => self.rollups.write().retain(|_, all| {
+                    all.retain(|own| !Arc::ptr_eq(own, old));
+                    !all.is_empty()
+                }),
+                _ => {}
+            }
             let collections = databases.entry(name.database.clone()).or_default();
             match new {
                 Some(collection) => collections.insert(name.collection.clone(), collection.clone()),
@@ -296,25 +326,37 @@ impl Database {
     /// Makes all of the replacements, or returns false if somebody else changed one of the names
     /// first. Afterwards no write is under way by an old entry, and what is no longer under any
     /// name has been deleted.
-    fn replace(&self, replacements: &[Replacement]) -> Result<bool> {
+    fn replace(&self, replacements: &[Replacement], mut note: Note) -> Result<bool> {
+        let is_kept = |old: &Collection| {
+            replacements
+                .iter()
+                .flat_map(|(_, _, new)| new)
+                .any(|new| new.entry.generation == old.entry.generation)
+        };
+        for old in replacements.iter().filter_map(|(_, old, _)| *old).filter(|old| !is_kept(old)) {
+            self.seal_rollups(old)?;
+        }
         let swaps = replacements.iter().map(|(name, old, new)| Swap {
             name,
             expected: old.map(|old| &old.entry),
             new: new.as_ref().map(|new| &new.entry),
         });
-        if !self.catalog.compare_and_set(&swaps.collect::<Vec<_>>(), &mut || self.publish(replacements))? {
+        if !self
+            .catalog
+            .compare_and_set(&swaps.collect::<Vec<_>>(), note.take(), &mut || self.publish(replacements))?
+        {
             return Ok(false);
         }
         for old in replacements.iter().filter_map(|(_, old, _)| *old) {
-            let is_kept = replacements
-                .iter()
-                .flat_map(|(_, _, new)| new)
-                .any(|new| new.entry.generation == old.entry.generation);
-            match (&old.storage, is_kept) {
+            match (&old.storage, is_kept(old)) {
                 (Storage::Table(table), true) => table.retire_version(old.entry.version),
                 (Storage::Table(table), false) => table.delete(&self.store)?,
                 (Storage::Series(series), false) => {
                     self.store.drop_generation(&series.generation).stored()?
+                }
+                (Storage::Rollup(rollup), false) => {
+                    self.store.drop_generation(&rollup.states.generation).stored()?;
+                    Rollup::purge(&self.store, |id| id == old.entry.generation)?
                 }
                 _ => {}
             }
@@ -335,7 +377,7 @@ impl Database {
             self.carry_over_cutoffs(&old.entry, &mut entry);
             let new = old.changed(&old.name, entry);
             self.check(&new)?;
-            if self.replace(&[(&old.name, Some(&old), Some(new.clone()))])? {
+            if self.replace(&[(&old.name, Some(&old), Some(new.clone()))], Note::default())? {
                 return Ok(new);
             }
         }

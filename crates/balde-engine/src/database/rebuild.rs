@@ -28,7 +28,7 @@ impl Storage {
         match self {
             Storage::Series(series) => series.with_gate(act),
             Storage::Table(table) => table.with_gate(act),
-            Storage::View => unreachable!("a view is not rebuilt"),
+            Storage::View | Storage::Rollup(_) => unreachable!("a view is not rebuilt"),
         }
     }
 
@@ -144,8 +144,10 @@ impl Rebuild<'_> {
             storage: new.storage.clone(),
             schema: Default::default(),
         };
-        let is_switched = database
-            .replace(&[(&old.name, Some(old), Some(rebuilt.into())), (&new.name, Some(new), None)])?;
+        let is_switched = database.replace(
+            &[(&old.name, Some(old), Some(rebuilt.into())), (&new.name, Some(new), None)],
+            Default::default(),
+        )?;
         is_switched.then_some(()).ok_or_else(changed)
     }
 

@@ -3,11 +3,13 @@
 use std::sync::Arc;
 
 use balde_query::{Collator, Context, Filter, Find, Parser, Result};
+use balde_store::Sizes;
 use balde_value::{Document, Str};
 
 use super::{Collection, Database, Storage};
 use crate::Namespace;
 use crate::buckets::Buckets;
+use crate::measurements::Measurements;
 use crate::ordinary::TableSource;
 
 #[derive(Default)]
@@ -35,16 +37,13 @@ impl Database {
             };
             collection.entry.ready_indexes().map(|index| (name(index), bytes_of(index.id))).collect()
         };
+        let of_series = |series: &Measurements| {
+            let Sizes { rows, flat_bytes, stored_bytes, .. } = series.generation.sizes();
+            Statistics { documents: rows, data_bytes: flat_bytes, stored_bytes, index_bytes: sizes(&|_| 0) }
+        };
         Ok(match &collection.storage {
-            Storage::Series(series) => {
-                let sizes_now = series.generation.sizes();
-                Statistics {
-                    documents: sizes_now.rows,
-                    data_bytes: sizes_now.flat_bytes,
-                    stored_bytes: sizes_now.stored_bytes,
-                    index_bytes: sizes(&|_| 0),
-                }
-            }
+            Storage::Series(series) => of_series(series),
+            Storage::Rollup(rollup) => of_series(&rollup.states),
             Storage::Table(table) => {
                 let counts = table.keyspace.counts(self.store.shard().latest())?;
                 let index_bytes = sizes(&|id| counts.index(id).bytes);
@@ -86,6 +85,12 @@ impl Database {
         let (mut statistics, source) = (buckets.statistics(context)?, &buckets.measurements);
         statistics.push("queries", source.usage.lock().describe(source.fields.meta.as_deref()));
         Ok(Some(statistics))
+    }
+
+    /// Nothing unless the collection is a rollup.
+    pub fn rollup_statistics(&self, collection: &Collection) -> Result<Option<Document>> {
+        let Storage::Rollup(rollup) = &collection.storage else { return Ok(None) };
+        Ok(Some(rollup.open(self, &collection.entry)?.statistics()))
     }
 
     /// Reads every document and index entry. Returns how many documents there are, and what is wrong.

@@ -8,9 +8,10 @@ use balde_value::{Document, Value};
 use hashbrown::{HashMap, HashSet};
 
 use super::duplicates::{Key, Policy};
-use super::{Turn, Writer, checked_rows, refusal, to_rows};
+use super::{Commit, Turn, Writer, checked_rows, refusal, to_rows};
 use crate::Stored;
 use crate::buckets::unpack;
+use crate::changes::Event;
 use crate::gate::Changes;
 use crate::scan::Place;
 use crate::time_series::OnDuplicate;
@@ -31,6 +32,8 @@ struct Sorting<'a> {
     rows: Option<Rows>,
     /// By place.
     fates: Vec<(usize, Fate)>,
+    /// For rollups, if some rows take the place of stored ones: the others.
+    fresh: Option<Rows>,
 }
 
 impl Fate {
@@ -70,9 +73,11 @@ impl<'a> Writer<'a> {
         let (removals, _pinned) = settled.map_err(|error| batch.fail(error))?;
         let refusal = sorting.fates.iter().find_map(|(_, fate)| fate.refusal().filter(|_| buckets.is_some()));
         refusal.cloned().map_or(Ok(()), Err)?;
-        let lsn = self
-            .report(documents, &mut sorting, buckets, batch)
-            .and_then(|rows| self.commit(removals, rows, batch));
+        let lsn = self.report(documents, &mut sorting, buckets, batch).and_then(|rows| {
+            let mut note = self.note_deletes(&removals)?;
+            rows.iter().for_each(|rows| note.add(Event::Insert { place: 0, count: rows.len() }));
+            self.commit(Commit { removals, rows, note, fresh: sorting.fresh.take() }, batch)
+        });
         // A collection that is being copied has no rule, so every good document was stored.
         if let Some(feed) = turn.feed().filter(|_| lsn.is_ok()) {
             let mut changes = Changes::default();
@@ -92,6 +97,7 @@ impl<'a> Writer<'a> {
                 places: (0..documents.len()).collect(),
                 rows: Some(rows),
                 fates: Vec::new(),
+                fresh: None,
             });
         }
         let (mut good, mut places, mut fates) = (Vec::new(), Vec::new(), Vec::new());
@@ -108,7 +114,7 @@ impl<'a> Writer<'a> {
             }
         }
         let rows = (!good.is_empty()).then(|| checked_rows(&good, fields)).transpose()?;
-        Ok(Sorting { documents: good, places, rows, fates })
+        Ok(Sorting { documents: good, places, rows, fates, fresh: None })
     }
 
     /// Gives each duplicate its fate, and returns the stored rows that are to give way, pinned.
@@ -143,7 +149,16 @@ impl<'a> Writer<'a> {
                 self.database.store.flush(&self.series.generation).stored()?;
                 source = self.source()?;
             }
-            removals = rule.find(&source, Place::Stored, (&keys, &filter), self.context)?.1;
+            let replaced;
+            (replaced, removals) = rule.find(&source, Place::Stored, (&keys, &filter), self.context)?;
+            if !removals.is_empty() && !self.database.rollups_of(&self.collection.name).is_empty() {
+                self.database.seal_rollups(self.collection)?;
+                let mut seen: HashSet<Key> = replaced.into_iter().collect();
+                let fresh = (0..rows.len()).rev().filter(|&row| seen.insert(key_of(row)));
+                let fresh: Vec<&[u8]> = fresh.map(|row| sorting.documents[row]).collect();
+                sorting.fresh =
+                    (!fresh.is_empty()).then(|| checked_rows(&fresh, &self.series.fields)).transpose()?;
+            }
             let mut last = HashMap::new();
             let superseded = rivals.filter_map(|row| last.insert(key_of(row), row));
             sorting.fates.extend(superseded.map(|row| (sorting.places[row], Fate::Dropped)));

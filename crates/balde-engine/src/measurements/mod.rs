@@ -7,15 +7,16 @@ mod modify;
 use std::sync::Arc;
 
 use balde_query::{Code, Context, Error, Filter, Result, SeriesFields, error};
-use balde_store::{Destination, Generation, Lsn, Removal, Rows};
+use balde_store::{Destination, Generation, Lsn, Removal, Rows, Table};
 use balde_value::bson::{
     Elements, MAX_DOCUMENT_BYTES, MAX_MESSAGE_DEPTH, MAX_STORED_DEPTH, RawValue, write_element, write_framed,
 };
-use balde_value::vector::shred;
-use balde_value::{Malformed, Type, Vector};
+use balde_value::vector::{Selection, shred};
+use balde_value::{Fields, Malformed, Type, Vector};
 use parking_lot::{Mutex, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use self::duplicates::{Latest, Rule};
+use crate::changes::{Event, Note};
 use crate::gate::{Feed, Gate};
 use crate::ordinary::Schema;
 use crate::scan::{SeriesSource, Usage};
@@ -27,8 +28,24 @@ use crate::{Collection, Database, Stored};
 pub struct Measurements {
     pub generation: Arc<Generation>,
     pub fields: SeriesFields,
-    writing: Arc<RwLock<Writing>>,
+    shared: Arc<Shared>,
     usage: Arc<Mutex<Usage>>,
+}
+
+#[derive(Default)]
+struct Shared {
+    writing: RwLock<Writing>,
+    /// Shared from when a commit is told to the rollups until it is made.
+    committing: RwLock<()>,
+}
+
+/// What one commit does to a time series.
+struct Commit {
+    removals: Vec<Removal>,
+    rows: Option<Rows>,
+    note: Note,
+    /// If there are removals: those of `rows` that take no other's place.
+    fresh: Option<Rows>,
 }
 
 #[derive(Default)]
@@ -54,11 +71,16 @@ impl Turn<'_> {
 
 impl Measurements {
     pub fn with_gate<T>(&self, act: impl FnOnce(&mut Gate) -> T) -> T {
-        act(&mut self.writing.write().gate)
+        act(&mut self.shared.writing.write().gate)
+    }
+
+    /// While this is held no commit is under way.
+    pub fn pause(&self) -> RwLockWriteGuard<'_, ()> {
+        self.shared.committing.write()
     }
 
     pub fn new(generation: Arc<Generation>, fields: SeriesFields) -> Measurements {
-        Measurements { generation, fields, writing: Arc::default(), usage: Arc::default() }
+        Measurements { generation, fields, shared: Arc::default(), usage: Arc::default() }
     }
 
     /// A snapshot of the rows that are `visible`.
@@ -102,10 +124,10 @@ impl<'a> Writer<'a> {
     fn take_turn(&self) -> Option<Turn<'a>> {
         let version = self.collection.entry.version;
         if self.rule.is_none() {
-            let guard = self.series.writing.read();
+            let guard = self.series.shared.writing.read();
             return (version >= guard.gate.min_version).then_some(Turn::Shared(guard));
         }
-        let mut guard = self.series.writing.write();
+        let mut guard = self.series.shared.writing.write();
         guard.gate.min_version = guard.gate.min_version.max(version);
         (version == guard.gate.min_version).then_some(Turn::Alone(guard))
     }
@@ -117,6 +139,17 @@ impl<'a> Writer<'a> {
         writing.latest.get_or_insert_with(|| {
             Box::new(Latest::new(version, self.series.generation.snapshot().times().max))
         })
+    }
+
+    /// A note that starts with the deletion of these rows.
+    fn note_deletes(&self, removals: &[Removal]) -> Result<Note> {
+        let (mut note, id) = (Note::new(&self.collection.name), Fields::of(&["_id".into()]));
+        for Removal { segment, block, rows } in removals {
+            let ids =
+                segment.read(Table::Body, *block, &Selection::Indices(rows), &id).stored()?.field("_id");
+            ids.pack().iter().for_each(|id| note.add(Event::Delete { id }));
+        }
+        Ok(note)
     }
 
     fn source(&self) -> Result<SeriesSource> {
@@ -136,9 +169,9 @@ impl<'a> Writer<'a> {
     }
 
     /// Commits with the retry record of the statements that have finished.
-    fn commit(&self, removals: Vec<Removal>, rows: Option<Rows>, batch: &mut Batch) -> Result<Lsn> {
-        let (store, changes): (_, Vec<_>) =
-            (&self.database.store, batch.retry_record().into_iter().collect());
+    fn commit(&self, Commit { removals, rows, mut note, fresh }: Commit, batch: &mut Batch) -> Result<Lsn> {
+        let (store, mut changes): (_, Vec<_>) =
+            (&self.database.store, batch.retry_record().into_iter().chain(note.take()).collect());
         if removals.is_empty() && rows.is_none() && changes.is_empty() {
             // What was found here may not be durable yet.
             return Ok(store.shard().last_lsn());
@@ -151,6 +184,17 @@ impl<'a> Writer<'a> {
             time_field,
             meta_field,
         };
+        let _committing = self.series.shared.committing.read();
+        for rollup in self.database.rollups_of(&self.collection.name) {
+            let fresh = if removals.is_empty() { &rows } else { &fresh };
+            changes.extend(rollup.before_commit(
+                self.database,
+                self.series,
+                &removals,
+                rows.as_ref(),
+                fresh.as_ref(),
+            )?);
+        }
         store
             .change(
                 generation,
@@ -212,6 +256,6 @@ fn refusal(document: &[u8], time_field: &str) -> Result<Option<Error>> {
 }
 
 /// The rows of documents that have no [`refusal`].
-fn checked_rows(documents: &[&[u8]], fields: &SeriesFields) -> Result<Rows> {
+pub fn checked_rows(documents: &[&[u8]], fields: &SeriesFields) -> Result<Rows> {
     to_rows(documents, fields)?.ok_or_else(|| error!(Code::INTERNAL, "documents that passed were refused"))
 }

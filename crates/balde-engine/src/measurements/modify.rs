@@ -12,8 +12,9 @@ use balde_store::{Removal, Store};
 use balde_value::{Document, Fields, ObjectId, Value, doc};
 use hashbrown::{HashMap, HashSet};
 
-use super::{Measurements, Turn, Writer, as_stored, checked_rows, refusal};
+use super::{Commit, Measurements, Turn, Writer, as_stored, checked_rows, refusal};
 use crate::Stored;
+use crate::changes::{Event, Note};
 use crate::gate::Changes;
 use crate::scan::{Found, Place, SeriesSource};
 use crate::write::{Batch, Effect, Image, Parsed, STEP_BYTES};
@@ -22,7 +23,8 @@ use crate::write::{Batch, Effect, Image, Parsed, STEP_BYTES};
 #[derive(Default)]
 struct Step {
     removed: Vec<u32>,
-    added: Vec<Vec<u8>>,
+    /// Each new document, and the one whose place it takes.
+    added: Vec<(Vec<u8>, Option<Vec<u8>>)>,
     added_bytes: usize,
     /// Whether a row takes a new unique key, which the next row's check has to see.
     takes_key: bool,
@@ -38,7 +40,7 @@ struct Changing<'a> {
 
 impl Measurements {
     /// A snapshot in whose stored segments are all rows that pass `filter` and were here before.
-    fn stored_source(
+    pub(crate) fn stored_source(
         &self,
         store: &Store,
         visible: Filter,
@@ -109,6 +111,7 @@ impl Writer<'_> {
     /// Runs one statement and records its effect, unless the collection has been changed since it was looked up.
     pub fn modify(&self, parsed: &Parsed, batch: &mut Batch) -> Result<()> {
         parsed.hint.check_for_time_series(&self.collection.entry)?;
+        self.database.seal_rollups(self.collection)?;
         let Some(turn) = self.take_turn() else { return Ok(()) };
         let (_pinned, context) = (self.series.generation.pin_segments(), self.context);
         let source = self.series.stored_source(
@@ -178,8 +181,8 @@ impl Changing<'_> {
         if self.turn.feed().is_some() {
             step.fed.note(None, Some(&document));
         }
-        step.added_bytes += document.len();
-        step.added.push(document);
+        step.added_bytes += document.len() + old.map_or(0, <[u8]>::len);
+        step.added.push((document, old.map(<[u8]>::to_vec)));
         Ok(())
     }
 
@@ -250,10 +253,25 @@ impl Changing<'_> {
             block: place.block,
             rows: removed,
         });
-        let documents: Vec<&[u8]> = added.iter().map(Vec::as_slice).collect();
-        let rows =
-            (!documents.is_empty()).then(|| checked_rows(&documents, &self.writer.series.fields)).transpose();
-        let lsn = rows.and_then(|rows| self.writer.commit(removal.into_iter().collect(), rows, batch));
+        let (removals, documents): (Vec<_>, Vec<&[u8]>) =
+            (removal.into_iter().collect(), added.iter().map(|(new, _)| &new[..]).collect());
+        let mut commit = |removals: Vec<Removal>| {
+            let (writer, is_delete) = (self.writer, self.parsed.is_delete());
+            let mut note =
+                if is_delete { writer.note_deletes(&removals)? } else { Note::new(&writer.collection.name) };
+            for (place, (_, old)) in added.iter().enumerate() {
+                note.add(match old {
+                    None => Event::Insert { place, count: 1 },
+                    Some(_) if self.parsed.is_replacement() => Event::Replace { place },
+                    Some(old) => Event::Update { place, old },
+                });
+            }
+            let rows = (!documents.is_empty())
+                .then(|| checked_rows(&documents, &writer.series.fields))
+                .transpose()?;
+            writer.commit(Commit { removals, rows, note, fresh: None }, batch)
+        };
+        let lsn = commit(removals);
         if let Some(feed) = self.turn.feed().filter(|_| lsn.is_ok()) {
             feed.push(fed);
         }

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use balde_query::{Context, Result};
 use balde_store::{Change, KvRead, Lsn};
+use balde_value::bson::RawValue;
 use balde_value::vector::ByteList;
 use hashbrown::HashMap;
 use parking_lot::MutexGuard;
@@ -16,6 +17,7 @@ use super::checked::{Checked, Rules};
 use super::counts::Counts;
 use super::index::{Index, Keys};
 use super::{COUNTS_PREFIX, Schema, Table, Writing, go_on_if, record_in};
+use crate::changes::{Event, Note};
 use crate::database::Storage;
 use crate::gate::Changes;
 use crate::write::check_document;
@@ -31,6 +33,9 @@ pub struct Edit<'a> {
     pub schema: &'a Arc<Schema>,
     pub context: &'a Arc<Context>,
     pub validates: bool,
+    /// Whether a changed document is told of as replaced, and not as updated.
+    pub(super) replaces: bool,
+    note: Note,
     writing: MutexGuard<'a, Writing>,
     counts: Counts,
     changes: Vec<Change>,
@@ -72,6 +77,8 @@ impl<'a> Edit<'a> {
             schema,
             context,
             validates: true,
+            replaces: false,
+            note: Note::new(&collection.name),
             writing,
             was_empty: counts.documents == 0,
             counts,
@@ -101,7 +108,7 @@ impl<'a> Edit<'a> {
 
     /// Whether so much has been changed that it should be committed before more is.
     pub fn is_full(&self) -> bool {
-        self.pending_bytes > 4 << 20
+        self.pending_bytes + self.note.size_bytes() > 4 << 20
     }
 
     fn owner(&self, key: &[u8]) -> Result<Option<u64>> {
@@ -195,7 +202,16 @@ impl<'a> Edit<'a> {
             self.has_deletes = true;
             self.counts.first_record += u64::from(record == self.counts.first_record);
         }
-        let key = self.schema.keyspace.document(record);
+        let (key, place) = (self.schema.keyspace.document(record), self.changes.len());
+        match (old, &new) {
+            (None, _) => self.note.add(Event::Insert { place, count: 1 }),
+            (Some(_), Some(_)) if self.replaces => self.note.add(Event::Replace { place }),
+            (Some(old), Some(_)) => self.note.add(Event::Update { place, old }),
+            (Some(old), None) => {
+                let id = RawValue::document(old).field("_id")?;
+                self.note.add(Event::Delete { id: &[&[id.ty as u8], id.bytes].concat() })
+            }
+        }
         self.changes.push(match new {
             Some(document) => Change::Put(key, document),
             None => Change::Delete(key),
@@ -297,7 +313,7 @@ impl<'a> Edit<'a> {
         if !changes.is_empty() {
             changes.push(Change::Put(self.schema.keyspace.prefix(COUNTS_PREFIX), self.counts.to_bytes()));
         }
-        changes.extend(retry_record);
+        changes.extend(retry_record.into_iter().chain(self.note.take()));
         // What a write has read must be durable before it is acknowledged, even if it changed nothing.
         let store = &self.database.store;
         let lsn =

@@ -78,6 +78,7 @@ impl OnTable<'_> {
     fn change(&self, edit: &mut Edit, record: u64, old: &[u8], effect: &mut Effect) -> Result<()> {
         let new = self.parsed.rewrite(old, effect, edit.context)?;
         if new.as_deref() != Some(old) {
+            edit.replaces = self.parsed.is_replacement();
             edit.set(record, old, new)?;
             effect.modified += 1;
         }

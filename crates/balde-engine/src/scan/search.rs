@@ -44,14 +44,7 @@ impl SeriesSource {
         context: &Arc<Context>,
         mut visit: impl FnMut(Found) -> Result<ControlFlow<()>>,
     ) -> Result<bool> {
-        let request = ScanRequest {
-            filter: filter.clone().for_series(&self.fields),
-            fields: Fields::All,
-            time_order: None,
-            per_series: None,
-            series_order: None,
-            sort: None,
-        };
+        let request = ScanRequest::new(filter.clone().for_series(&self.fields), Fields::All);
         let plan = Arc::new(Plan::new(request, self, context));
         let segments = match place {
             Place::Head => self.snapshot.head_segments(plan.times).stored()?,

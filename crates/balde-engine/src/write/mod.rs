@@ -145,6 +145,8 @@ pub struct Report {
     pub done: usize,
     /// Each after its statement's place. An insert that succeeds has none.
     pub effects: Vec<(usize, Effect)>,
+    /// The BSON timestamp of its last commit.
+    pub cluster_time: u64,
 }
 
 impl Report {
@@ -296,7 +298,8 @@ impl Database {
         }
         let Batch { claim, mut report, lsn, .. } = batch;
         drop(claim);
-        report.done = report.done.min(end);
+        (report.done, report.cluster_time) =
+            (report.done.min(end), self.cluster_time(Some(lsn).filter(|&lsn| lsn > 0)));
         report.effects.retain(|(index, _)| *index < end);
         if write.durable {
             self.store.shard().sync(lsn).stored()?;

@@ -59,6 +59,10 @@ impl<'a> Parsed<'a> {
         self.update.is_none()
     }
 
+    pub fn is_replacement(&self) -> bool {
+        self.update.as_ref().is_some_and(Update::is_replacement)
+    }
+
     pub fn returns(&self, image: Image) -> bool {
         self.statement.returns.as_ref().is_some_and(|(wanted, _)| *wanted == image)
     }

@@ -10,7 +10,7 @@ use balde_value::{Value, doc};
 
 use crate::harness::Harness;
 
-struct SetClock(AtomicI64);
+pub struct SetClock(pub AtomicI64);
 
 impl Clock for SetClock {
     fn now_ms(&self) -> i64 {

@@ -9,5 +9,6 @@ mod duplicates;
 mod harness;
 mod ordinary;
 mod rebuild;
+mod rollups;
 mod round_trip;
 mod scans;

@@ -1,11 +1,11 @@
 //! What a filter implies, so that a scan can avoid reading rows that cannot pass.
 
 use balde_value::vector::Summary;
-use balde_value::{Fields, Path, Str, Type, Value};
+use balde_value::{Fields, Path, Str, Type, Value, Vector};
 
 use super::{Condition, Filter, Predicate};
 use crate::expr::{Comparison, Expr};
-use crate::{Collator, Result, SeriesFields};
+use crate::{Collator, Context, Result, SeriesFields};
 
 /// Whether the rows of a page pass, as far as its statistics tell.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -65,6 +65,10 @@ impl Filter {
         self.any(&|filter| matches!(filter, Filter::Expr(Condition(expr)) if expr.is_random()))
     }
 
+    pub fn apply_to(&self, rows: &Vector, context: &Context) -> Result<Vector> {
+        Ok(rows.filter(&self.select(rows, context)?))
+    }
+
     /// A filter on the field `name` alone that lets through at least what this one does.
     pub fn implied_for(&self, name: &str) -> Filter {
         match self {
@@ -85,8 +89,13 @@ impl Filter {
 
     /// The first and last time at which a row can pass, and whether every row in between does.
     pub fn time_bounds(&self, time_field: &str) -> (i64, i64, bool) {
+        self.date_bounds(&[time_field])
+    }
+
+    /// Like [`Filter::time_bounds`], for a path at which every row has a date.
+    pub(crate) fn date_bounds(&self, dates: &[&str]) -> (i64, i64, bool) {
         const UNKNOWN: (i64, i64, bool) = (i64::MIN, i64::MAX, false);
-        let bounds = self.children().iter().map(|child| child.time_bounds(time_field));
+        let bounds = self.children().iter().map(|child| child.date_bounds(dates));
         match self {
             Filter::And(_) => {
                 bounds.fold((i64::MIN, i64::MAX, true), |a, b| (a.0.max(b.0), a.1.min(b.1), a.2 && b.2))
@@ -94,7 +103,7 @@ impl Filter {
             Filter::Or(_) => {
                 bounds.fold((i64::MAX, i64::MIN, false), |a, b| (a.0.min(b.0), a.1.max(b.1), false))
             }
-            Filter::Path(path, predicate) if path[..] == [time_field] => match predicate {
+            Filter::Path(path, predicate) if path[..] == *dates => match predicate {
                 Predicate::Compare(comparison, operand) => comparison
                     .integer_range(Type::Date, operand)
                     .map_or(UNKNOWN, |(first, last)| (first, last, true)),

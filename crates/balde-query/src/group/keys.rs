@@ -38,6 +38,12 @@ impl Groups {
         }
     }
 
+    /// A new group for each of so many rows.
+    pub fn one_each(count: usize) -> Groups {
+        let ids: Vec<u32> = (0..count as u32).collect();
+        Groups { count, new_rows: ids.clone(), ids, ends: None }
+    }
+
     /// Each run's group and rows, if the rows come in runs that are worth a loop each.
     pub fn runs(&self) -> Option<impl Iterator<Item = (usize, Range<usize>)>> {
         self.ends.as_ref().map(|ends| self.ids.iter().map(|&id| id as usize).zip(Runs::ranges(ends)))

@@ -14,6 +14,7 @@ mod numbering;
 mod percentile;
 mod pick;
 mod rank;
+mod rollup;
 mod state;
 mod total;
 
@@ -30,6 +31,7 @@ pub use self::fold::parse_n;
 pub use self::keys::{Groups, Keys};
 pub use self::percentile::Percentiles;
 pub use self::rank::Ranking;
+pub use self::rollup::Rollup;
 use self::state::State;
 use crate::exec::{self, Input, Stream};
 use crate::expr::{Comparison, Expr, Scope};
@@ -46,7 +48,13 @@ pub struct Group {
     collator: Collator,
     pub from_statistics: Option<FromStatistics>,
     pub early_stop: Option<EarlyStop>,
+    /// Whether its input, and its output, are rows of `_id` and [`STATES`].
+    takes_states: bool,
+    gives_states: bool,
 }
+
+/// The field that holds each accumulator's partial state, under the name of its output.
+const STATES: &str = "states";
 
 #[derive(Clone)]
 pub struct Output {
@@ -147,10 +155,15 @@ impl Group {
             collator: collator.clone(),
             from_statistics: None,
             early_stop: None,
+            takes_states: false,
+            gives_states: false,
         }
     }
 
     pub fn needs(&self) -> Fields {
+        if self.takes_states {
+            return Fields::All;
+        }
         let mut fields = Fields::NONE;
         let arguments = self.outputs.iter().map(|output| &output.argument);
         self.key_parts.iter().chain(arguments).for_each(|expr| expr.add_fields(&mut fields));
@@ -165,6 +178,12 @@ impl Group {
                 Vector::Docs(Docs::new(parts[0].len(), names.iter().cloned().zip(parts).collect::<Vec<_>>()))
             }
         }
+    }
+
+    fn parts_of(&self, keys: Vector) -> Vec<Vector> {
+        self.key_names
+            .as_ref()
+            .map_or_else(|| vec![keys.clone()], |names| names.iter().map(|name| keys.field(name)).collect())
     }
 
     /// The part of the key that a path in the output is.

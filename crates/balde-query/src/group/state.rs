@@ -10,9 +10,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use balde_value::vector::{Docs, Summary};
 use balde_value::{Str, Value, Vector};
 
-use super::Group;
 use super::accumulator::Accumulator;
 use super::keys::{Groups, Keys};
+use super::{Group, STATES};
 use crate::context::Reservation;
 use crate::exec::{self, BATCH_ROWS, Sink, SpillWriter, Stream};
 use crate::expr::{Expr, Scope};
@@ -199,9 +199,15 @@ impl State {
         let State { group, mut keys, accumulators, reservation, .. } = self;
         let len = keys.count();
         let key = group.key_from((0..group.key_parts.len()).map(|index| keys.part(index)).collect());
+        let names = group.outputs.iter().map(|output| output.name.clone());
         let mut fields = vec![("_id".into(), key)];
-        for (output, accumulator) in group.outputs.iter().zip(accumulators) {
-            fields.push((output.name.clone(), accumulator.finish()?));
+        if group.gives_states {
+            let states: Vec<_> = names.zip(accumulators.into_iter().map(Accumulator::into_states)).collect();
+            fields.push((STATES.into(), Vector::Docs(Docs::new(len, states))));
+        } else {
+            for (name, accumulator) in names.zip(accumulators) {
+                fields.push((name, accumulator.finish()?));
+            }
         }
         Ok(exec::ready(exec::in_batches(Vector::Docs(Docs::new(len, fields)), None), reservation))
     }
@@ -209,6 +215,12 @@ impl State {
 
 impl Sink for State {
     fn push(&mut self, documents: Vector) -> Result<()> {
+        if self.group.takes_states {
+            let (mut columns, states) =
+                (self.group.parts_of(documents.field("_id")), documents.field(STATES));
+            columns.extend(self.group.outputs.iter().map(|output| states.field(&output.name)));
+            return self.merge_columns(&columns);
+        }
         let context = self.context.clone();
         let scope = Scope::new(&documents, &context);
         let groups = self.assign(&State::evaluate_key(&self.group.key_parts, &scope)?)?;

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use balde_value::{Document, Fields, Path, Value};
 
 pub use self::explain::Explained;
+pub(crate) use self::plan::trace;
 use crate::exec::{self, Input, Stream};
 use crate::expr::Expr;
 use crate::group::Group;

@@ -32,8 +32,7 @@ pub fn plan(
     }
     let sort = if let Some(Stage::Sort(sort)) = stages.first() { Some(sort.clone()) } else { None };
     let filter = filter.unwrap_or(Filter::ALWAYS);
-    let mut request =
-        ScanRequest { filter, fields, time_order: None, per_series: None, series_order: None, sort };
+    let mut request = ScanRequest { sort, ..ScanRequest::new(filter, fields) };
 
     if let Some(series) = series {
         request.filter = request.filter.for_series(series);
@@ -56,7 +55,7 @@ struct Lineage<'a> {
 }
 
 /// An expression on the output of `stages`, as one on their input.
-fn trace(expr: &Expr, stages: &[Stage]) -> Option<Expr> {
+pub fn trace(expr: &Expr, stages: &[Stage]) -> Option<Expr> {
     // Each stage can multiply an expression's size.
     const MAX_NODES: usize = 256;
     stages.iter().rev().try_fold(expr.clone(), |expr, stage| {

@@ -113,7 +113,7 @@ pub trait Operator: Send + Sync {
 
 impl Transform for Filter {
     fn apply(&self, documents: Vector, context: &Context) -> Result<Vector> {
-        Ok(documents.filter(&self.select(&documents, context)?))
+        self.apply_to(&documents, context)
     }
 
     fn needs(&self, wanted: &Fields) -> Fields {
@@ -211,7 +211,9 @@ impl Parser {
                 fail!(Code::NOT_SUPPORTED, "balde does not support Atlas Search, which {name} is part of")
             }
             "$out" | "$merge" => fail!(40601, "{name} must be the last stage of a command's own pipeline"),
-            "$collStats" => fail!(40602, "{name} must be the first stage of a command's own pipeline"),
+            "$collStats" | "$changeStream" => {
+                fail!(40602, "{name} must be the first stage of a command's own pipeline")
+            }
             "$count" => return self.count(argument),
             _ => fail!(Code(40324), "{name} is not a stage that balde knows"),
         }])

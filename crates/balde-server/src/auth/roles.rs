@@ -12,6 +12,7 @@ use self::Action::*;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Action {
     Find,
+    ChangeStream,
     Insert,
     Update,
     Remove,
@@ -84,7 +85,7 @@ impl fmt::Display for Resource<'_> {
 
 type Actions = &'static [Action];
 
-const READ: Actions = &[Find, CollStats, DbStats, ListCollections, ListIndexes];
+const READ: Actions = &[Find, ChangeStream, CollStats, DbStats, ListCollections, ListIndexes];
 const WRITE: Actions = &[
     Insert,
     Update,

@@ -32,10 +32,7 @@ pub fn drop_database(command: &mut Command) -> Result<Document> {
     let collections = command.database().collections_of(&command.database_name);
     let has_users = collections.iter().any(|collection| collection.name.holds_logins());
     ensure!(!has_users, Code::ILLEGAL_OPERATION, "the admin database holds the users, and cannot be dropped");
-    for collection in collections {
-        command.database().drop_collection(&collection.name)?;
-    }
-    command.database().sync().map(|()| Document::new())
+    command.database().drop_database(&command.database_name).map(|()| Document::new())
 }
 
 pub fn compact(command: &mut Command) -> Result<Document> {

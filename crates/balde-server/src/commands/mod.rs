@@ -13,6 +13,7 @@ mod statistics;
 mod status;
 mod table;
 mod users;
+mod watch;
 mod write;
 
 use std::sync::Arc;
@@ -33,6 +34,8 @@ use crate::wire::Request;
 pub struct Answer {
     /// For a command that is in a session.
     pub cluster_time: Option<u64>,
+    /// That of its last commit, if it is a write.
+    pub operation_time: Option<u64>,
     /// Whether the same request would give another batch.
     pub has_more: bool,
 }
@@ -60,8 +63,8 @@ pub fn run(
     if took.as_millis() >= server.slow_ms.load(Relaxed).into() {
         log_slow(&command, took, result.as_ref().err());
     }
-    answer.cluster_time =
-        command.session.map(|_| server.cluster_time(entry.is_some_and(|entry| entry.writes)));
+    answer.cluster_time = command.session.map(|_| server.cluster_time());
+    answer.operation_time = command.operation_time.get();
     answer.has_more = kind == Kind::GetMore && command.has_open_cursor;
     result
 }

@@ -164,6 +164,7 @@ pub fn aggregate_needs(command: &Command) -> Result<()> {
     let mut stages = command.options.peek("pipeline").as_array().unwrap_or_default().to_vec();
     match first_stage(&stages) {
         Some(("$documents" | "$currentOp", _)) => {}
+        Some(("$changeStream", argument)) => return super::watch::needs(command, argument),
         Some(("$collStats", _)) => command.require(&[Action::CollStats], &command.namespace()?)?,
         Some(("$indexStats", _)) => command.require(&[Action::IndexStats], &command.namespace()?)?,
         _ if command.target.as_str().is_some() => command.require(&[Action::Find], &command.namespace()?)?,
@@ -187,7 +188,11 @@ pub fn parse_aggregate(command: &mut Command) -> Result<Aggregate> {
     let has_collection = command.target != 1.into();
     if let Some((name @ ("$changeStream" | "$listSessions" | "$listLocalSessions"), _)) = first_stage(&stages)
     {
-        fail!(Code::NOT_SUPPORTED, "balde does not support {name}");
+        fail!(
+            Code::NOT_SUPPORTED,
+            "balde cannot {} {name}",
+            if name == "$changeStream" { "explain" } else { "run" }
+        );
     }
     ensure!(
         has_collection != matches!(first_stage(&stages), Some(("$documents" | "$currentOp", _))),
@@ -232,6 +237,11 @@ pub fn parse_aggregate(command: &mut Command) -> Result<Aggregate> {
 
 pub fn aggregate(command: &mut Command) -> Result<Document> {
     let is_explained = command.options.flag("explain")?;
+    let stages = command.options.peek("pipeline").clone();
+    let stages = stages.as_array().unwrap_or_default();
+    if let (Some(("$changeStream", argument)), false) = (first_stage(stages), is_explained) {
+        return super::watch::open(command, argument, &stages[1..]);
+    }
     let Aggregate { query, wanted, output } = parse_aggregate(command)?;
     if is_explained {
         return super::explain::describe(command, query, false);

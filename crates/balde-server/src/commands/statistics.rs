@@ -28,7 +28,8 @@ fn watched_context(command: &Command) -> Arc<Context> {
 
 fn storage(command: &Command, collection: Option<&Collection>, scale: u64) -> Result<Document> {
     let database = command.database();
-    collection.map_or(Ok(()), Collection::check_not_view)?;
+    let rollup = collection.map_or(Ok(None), |collection| database.rollup_statistics(collection))?;
+    collection.filter(|_| rollup.is_none()).map_or(Ok(()), Collection::check_not_view)?;
     let sizes = collection.map_or(Ok(Statistics::default()), |collection| database.statistics(collection))?;
     let options = collection.map(|collection| collection.entry.definition.to_options()).unwrap_or_default();
     let time_series = collection
@@ -43,6 +44,7 @@ fn storage(command: &Command, collection: Option<&Collection>, scale: u64) -> Re
         "max": options.get("max").clone(),
         "maxSize": options.get("size").as_exact_i64().map(|bytes| number(bytes as u64 / scale)),
         "timeseries": time_series,
+        "rollup": rollup,
         "nindexes": sizes.index_bytes.len() as i32,
         "totalIndexSize": number((sizes.total_bytes() - sizes.stored_bytes) / scale),
         "indexSizes": indexes.collect::<Document>(),

@@ -38,22 +38,16 @@ pub struct Entry {
     pub handler: Handler,
     pub kind: Kind,
     pub is_stable: bool,
-    /// Whether it advances the cluster time.
-    pub writes: bool,
 }
 
 const fn entry(names: &'static [&'static str], needs: Needs, handler: Handler) -> Entry {
-    Entry { names, needs, handler, kind: Kind::Command, is_stable: false, writes: false }
+    Entry { names, needs, handler, kind: Kind::Command, is_stable: false }
 }
 
 impl Entry {
     /// Part of version 1 of MongoDB's Stable API.
     const fn stable(self) -> Entry {
         Entry { is_stable: true, ..self }
-    }
-
-    const fn writing(self) -> Entry {
-        Entry { writes: true, ..self }
     }
 
     const fn counted_as(self, kind: Kind) -> Entry {
@@ -64,13 +58,13 @@ impl Entry {
 /// It is searched in order, so the frequent ones come first.
 pub static COMMANDS: &[Entry] = &[
     entry(&["find"], OnCollection(Find), read::find).stable().counted_as(Kind::Query),
-    entry(&["insert"], OnCollection(Insert), write::insert).stable().writing().counted_as(Kind::Insert),
-    entry(&["update"], OnCollection(Update), write::update).stable().writing().counted_as(Kind::Update),
-    entry(&["delete"], OnCollection(Remove), write::delete).stable().writing().counted_as(Kind::Delete),
+    entry(&["insert"], OnCollection(Insert), write::insert).stable().counted_as(Kind::Insert),
+    entry(&["update"], OnCollection(Update), write::update).stable().counted_as(Kind::Update),
+    entry(&["delete"], OnCollection(Remove), write::delete).stable().counted_as(Kind::Delete),
     entry(&["aggregate"], Depending(read::aggregate_needs), read::aggregate).stable(),
     entry(&["getMore"], Login, read::get_more).stable().counted_as(Kind::GetMore),
-    entry(&["findAndModify", "findandmodify"], OnCollection(Find), write::find_and_modify).stable().writing(),
-    entry(&["bulkWrite"], Login, bulk_write::bulk_write).stable().writing(),
+    entry(&["findAndModify", "findandmodify"], OnCollection(Find), write::find_and_modify).stable(),
+    entry(&["bulkWrite"], Login, bulk_write::bulk_write).stable(),
     entry(&["count"], OnCollection(Find), read::count).stable(),
     entry(&["distinct"], OnCollection(Find), read::distinct),
     entry(&["killCursors"], Login, read::kill_cursors).stable(),
@@ -94,31 +88,29 @@ pub static COMMANDS: &[Entry] = &[
     entry(&["killAllSessions"], OnServer(KillAnySession), sessions::kill_all),
     entry(&["commitTransaction", "abortTransaction"], Login, sessions::refuse_transaction).stable(),
     //
-    entry(&["create"], OnCollection(CreateCollection), collections::create).stable().writing(),
-    entry(&["drop"], OnCollection(DropCollection), collections::drop_collection).stable().writing(),
-    entry(&["dropDatabase"], OnDatabase(DropDatabase), collections::drop_database).stable().writing(),
+    entry(&["create"], OnCollection(CreateCollection), collections::create).stable(),
+    entry(&["drop"], OnCollection(DropCollection), collections::drop_collection).stable(),
+    entry(&["dropDatabase"], OnDatabase(DropDatabase), collections::drop_database).stable(),
     entry(&["compact"], OnCollection(Compact), collections::compact),
-    entry(&["collMod"], OnCollection(CollMod), collections::modify).stable().writing(),
-    entry(&["renameCollection"], Depending(collections::rename_needs), collections::rename).writing(),
+    entry(&["collMod"], OnCollection(CollMod), collections::modify).stable(),
+    entry(&["renameCollection"], Depending(collections::rename_needs), collections::rename),
     entry(&["listCollections"], Depending(collections::list_needs), collections::list_collections).stable(),
     entry(&["listDatabases"], Login, collections::list_databases).stable(),
-    entry(&["createIndexes"], OnCollection(CreateIndex), indexes::create).stable().writing(),
-    entry(&["dropIndexes", "deleteIndexes"], OnCollection(DropIndex), indexes::drop_indexes)
-        .stable()
-        .writing(),
+    entry(&["createIndexes"], OnCollection(CreateIndex), indexes::create).stable(),
+    entry(&["dropIndexes", "deleteIndexes"], OnCollection(DropIndex), indexes::drop_indexes).stable(),
     entry(&["listIndexes"], OnCollection(ListIndexes), indexes::list).stable(),
     entry(&["dbStats", "dbstats"], OnDatabase(DbStats), statistics::of_database),
     entry(&["collStats", "collstats"], OnCollection(CollStats), statistics::of_collection),
     entry(&["validate"], OnCollection(Validate), statistics::validate),
     //
-    entry(&["createUser"], OnDatabase(CreateUser), users::create).writing(),
-    entry(&["updateUser"], Depending(users::update_needs), users::update).writing(),
-    entry(&["grantRolesToUser", "revokeRolesFromUser"], Login, users::change_roles).writing(),
-    entry(&["dropUser"], OnDatabase(DropUser), users::drop_one).writing(),
-    entry(&["dropAllUsersFromDatabase"], OnDatabase(DropUser), users::drop_all).writing(),
+    entry(&["createUser"], OnDatabase(CreateUser), users::create),
+    entry(&["updateUser"], Depending(users::update_needs), users::update),
+    entry(&["grantRolesToUser", "revokeRolesFromUser"], Login, users::change_roles),
+    entry(&["dropUser"], OnDatabase(DropUser), users::drop_one),
+    entry(&["dropAllUsersFromDatabase"], OnDatabase(DropUser), users::drop_all),
     entry(&["usersInfo"], Login, users::describe),
     entry(&["rolesInfo"], OnDatabase(ViewRole), users::describe_roles),
-    entry(&["_mergeAuthzCollections"], OnDatabase(CreateUser), users::merge_restored).writing(),
+    entry(&["_mergeAuthzCollections"], OnDatabase(CreateUser), users::merge_restored),
     //
     entry(&["serverStatus"], OnServer(ServerStatus), status::server),
     entry(&["hostInfo"], OnServer(HostInfo), status::host),

@@ -131,7 +131,10 @@ pub fn execute(command: &Command, write: &Write, statements: &[(Namespace, State
         command.require((!write.validates).then_some(BypassDocumentValidation).as_slice(), name)?;
         command.server().metrics.operations.of(kind).inc_by(count as u64);
     }
-    command.database().write(write, statements)
+    command
+        .database()
+        .write(write, statements)
+        .inspect(|report| command.operation_time.set(Some(report.cluster_time)))
 }
 
 pub fn insert(command: &mut Command) -> Result<Document> {

@@ -112,6 +112,7 @@ impl Buffer {
                 let (key, value) = match change {
                     Change::Put(key, value) => (key, Some(Slice::from(&value[..]))),
                     Change::Delete(key) => (key, None),
+                    Change::Note(_) => continue,
                 };
                 size_bytes += entry_bytes(key, &value);
                 let Some(old) = state.entries.insert(Key::new(key), (commit, value)) else { continue };

@@ -4,17 +4,20 @@
 //! pays per group and not per write. After a failed fsync nobody can know what the disk holds,
 //! so the log refuses every later write.
 
+mod follow;
 mod format;
 mod recovery;
 #[cfg(test)]
 mod tests;
 
+use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
+pub use self::follow::Position;
 pub use self::format::Frame;
 use self::format::{FILE_HEADER_BYTES, FileHeader, file_name};
 pub use self::recovery::Entry;
@@ -28,6 +31,7 @@ const ZEROS_AHEAD_BYTES: usize = 256 << 10;
 const SMALL_RECORD_BYTES: usize = 8 << 10;
 
 const MAX_YIELDS: usize = 8;
+const REMEMBERED_TIMES: usize = 1024;
 
 pub struct Log {
     disk: Arc<dyn Disk>,
@@ -38,21 +42,37 @@ pub struct Log {
     synced_lsn: AtomicU64,
     is_syncing: Mutex<bool>,
     sync_ended: Condvar,
+    /// Held while a file is deleted, or is found and opened for following.
+    opening: Mutex<()>,
+}
+
+#[derive(Clone, Copy)]
+pub struct LogFile {
+    pub first_lsn: Lsn,
+    pub bytes: u64,
+    /// The commit time of the last record before it.
+    pub prior_time_us: u64,
 }
 
 struct Tail {
-    /// The first position and the size of each file before the current one.
-    closed: Vec<(Lsn, u64)>,
+    /// The files before the current one.
+    closed: Vec<LogFile>,
     file: Arc<dyn File>,
     header: FileHeader,
     end: u64,
     zeroed_end: u64,
     last_lsn: Lsn,
     last_time_us: u64,
+    /// Those of the records before the last, newest first.
+    earlier_times_us: VecDeque<u64>,
     poison: Option<String>,
 }
 
 impl Tail {
+    fn current(&self, bytes: u64) -> LogFile {
+        LogFile { first_lsn: self.header.first_lsn, bytes, prior_time_us: self.header.time_us }
+    }
+
     fn check(&self) -> Result<()> {
         self.poison.clone().map_or(Ok(()), |cause| Err(Error::Poisoned(cause)))
     }
@@ -63,27 +83,38 @@ impl Tail {
 }
 
 impl Log {
-    /// Opens the log, passing each record in it to `visit`. Files are closed at `file_bytes`.
+    /// Opens the log, passing each record from `from` on to `visit`. Files are closed at `file_bytes`.
     pub fn open(
         disk: Arc<dyn Disk>,
         clock: Arc<dyn Clock>,
         dir: PathBuf,
         file_bytes: u64,
+        from: Lsn,
         visit: &mut dyn FnMut(Entry) -> Result<()>,
     ) -> Result<Log> {
         disk.create_dir(&dir).at(&dir)?;
-        let found = recovery::read_all(&*disk, &dir, 0, visit)?;
+        let found = recovery::read_all(&*disk, &dir, from, visit)?;
         let mut closed = found.files;
-        if let Some(&(first_lsn, _)) = closed.last() {
+        if let Some(&LogFile { first_lsn, .. }) = closed.last() {
             // After a kill, records that were read may still be only in the system's cache.
             let path = dir.join(file_name(first_lsn));
             disk.open(&path).and_then(|file| file.sync()).at(&path)?;
         }
         // Writing goes on in a new file, so that a torn tail is never written over.
-        closed.pop_if(|&mut (first_lsn, _)| first_lsn == found.last_lsn + 1);
+        closed.pop_if(|file| file.first_lsn == found.last_lsn + 1);
         let (file, header) = format::create_file(&*disk, &dir, found.last_lsn + 1, found.last_time_us)?;
         let (end, last_lsn, last_time_us) = (FILE_HEADER_BYTES as u64, found.last_lsn, found.last_time_us);
-        let tail = Tail { closed, file, header, end, zeroed_end: end, last_lsn, last_time_us, poison: None };
+        let tail = Tail {
+            closed,
+            file,
+            header,
+            end,
+            zeroed_end: end,
+            last_lsn,
+            last_time_us,
+            earlier_times_us: VecDeque::new(),
+            poison: None,
+        };
         Ok(Log {
             disk,
             clock,
@@ -93,6 +124,7 @@ impl Log {
             synced_lsn: last_lsn.into(),
             is_syncing: Mutex::new(false),
             sync_ended: Condvar::new(),
+            opening: Mutex::new(()),
         })
     }
 
@@ -120,6 +152,9 @@ impl Log {
         }
         // If this fails, the next record overwrites what it left.
         tail.file.write_at(tail.end, bytes).or_else(|error| Err(error).at(&path()))?;
+        let earlier_us = tail.last_time_us;
+        tail.earlier_times_us.truncate(REMEMBERED_TIMES - 1);
+        tail.earlier_times_us.push_front(earlier_us);
         (tail.end, tail.zeroed_end, tail.last_lsn, tail.last_time_us) = (end, zeroed_end, lsn, time_us);
         Ok(lsn)
     }
@@ -132,7 +167,7 @@ impl Log {
             format::create_file(&*self.disk, &self.dir, tail.last_lsn + 1, tail.last_time_us)
                 // The new file may exist now, and it says that the old one holds no later record.
                 .inspect_err(|_| tail.end = tail.end.max(self.file_bytes))?;
-        tail.closed.push((tail.header.first_lsn, tail.zeroed_end));
+        tail.closed.push(tail.current(tail.zeroed_end));
         (tail.file, tail.header) = (file, header);
         (tail.end, tail.zeroed_end) = (FILE_HEADER_BYTES as u64, FILE_HEADER_BYTES as u64);
         Ok(())
@@ -179,10 +214,18 @@ impl Log {
         self.tail.lock().last_lsn
     }
 
-    /// The first position and the size of each file, oldest first.
-    pub fn files(&self) -> Vec<(Lsn, u64)> {
+    /// The commit time of a recent record, or of the last one.
+    pub fn time_us(&self, lsn: Lsn) -> u64 {
         let tail = self.tail.lock();
-        tail.closed.iter().copied().chain([(tail.header.first_lsn, tail.end)]).collect()
+        let Some(back) = tail.last_lsn.checked_sub(lsn.saturating_add(1)) else { return tail.last_time_us };
+        let times = &tail.earlier_times_us;
+        times.get(back as usize).or(times.back()).copied().unwrap_or(tail.last_time_us)
+    }
+
+    /// Oldest first.
+    pub fn files(&self) -> Vec<LogFile> {
+        let tail = self.tail.lock();
+        tail.closed.iter().copied().chain([tail.current(tail.end)]).collect()
     }
 
     /// Closes the current file if it holds records, so that they can be trimmed.
@@ -194,8 +237,8 @@ impl Log {
 
     /// Deletes the files that hold only records before `lsn`. Not to be run twice at once.
     pub fn trim(&self, lsn: Lsn) -> Result<()> {
-        for pair in self.files().windows(2).take_while(|pair| pair[1].0 <= lsn) {
-            let path = self.path(pair[0].0);
+        for pair in self.files().windows(2).take_while(|pair| pair[1].first_lsn <= lsn) {
+            let (path, _no_followers) = (self.path(pair[0].first_lsn), self.opening.lock());
             self.disk.remove(&path).at(&path)?;
             self.tail.lock().closed.remove(0);
             // One at a time, so that a crash cannot leave a hole.

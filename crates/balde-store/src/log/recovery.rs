@@ -6,6 +6,7 @@
 
 use std::path::Path;
 
+use super::LogFile;
 use super::format::{
     FILE_HEADER_BYTES, FRAME_HEADER_BYTES, FileHeader, FrameHeader, file_name, parse_file_name,
 };
@@ -15,6 +16,7 @@ use crate::error::{AtFile, Error, Result};
 
 pub struct Entry<'a> {
     pub lsn: Lsn,
+    pub time_us: u64,
     pub payload: &'a [u8],
     pub file: &'a Path,
     pub offset: u64,
@@ -22,8 +24,7 @@ pub struct Entry<'a> {
 
 #[derive(Default)]
 pub struct Found {
-    /// The first position and the size of each file.
-    pub files: Vec<(Lsn, u64)>,
+    pub files: Vec<LogFile>,
     pub last_lsn: Lsn,
     pub last_time_us: u64,
 }
@@ -41,9 +42,6 @@ pub fn read_all(
     let mut found = Found::default();
     for (index, &first_lsn) in firsts.iter().enumerate() {
         let next_first = firsts.get(index + 1).copied();
-        if next_first.is_some_and(|next| next <= from) {
-            continue;
-        }
         let path = dir.join(file_name(first_lsn));
         let file = disk.open(&path).at(&path)?;
         let size = file.size_bytes().at(&path)?;
@@ -53,7 +51,10 @@ pub fn read_all(
         if header.first_lsn != first_lsn || first_lsn == 0 {
             return Err(Error::corrupt(&path, 0, "its header does not match its name"));
         }
-        found.files.push((first_lsn, size));
+        found.files.push(LogFile { first_lsn, bytes: size, prior_time_us: header.time_us });
+        if next_first.is_some_and(|next| next <= from) {
+            continue;
+        }
         (found.last_lsn, found.last_time_us) = (first_lsn - 1, header.time_us);
 
         let mut offset = FILE_HEADER_BYTES as u64;
@@ -65,7 +66,7 @@ pub fn read_all(
                 let payload = read(offset + FRAME_HEADER_BYTES as u64, frame.payload_bytes)?;
                 if frame.matches(&payload) {
                     if lsn >= from {
-                        visit(Entry { lsn, payload: &payload, file: &path, offset })?;
+                        visit(Entry { lsn, time_us: frame.time_us, payload: &payload, file: &path, offset })?;
                     }
                     (found.last_lsn, found.last_time_us) = (lsn, frame.time_us);
                     offset += (FRAME_HEADER_BYTES + payload.len()) as u64;

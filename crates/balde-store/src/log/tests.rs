@@ -10,7 +10,7 @@ fn open(disk: &Arc<SimDisk>) -> Result<(Log, Vec<Vec<u8>>)> {
         payloads.push(entry.payload.to_vec());
         Ok(())
     };
-    let log = Log::open(disk.clone(), Arc::new(SystemClock), "log".into(), 1000, &mut collect)?;
+    let log = Log::open(disk.clone(), Arc::new(SystemClock), "log".into(), 1000, 0, &mut collect)?;
     Ok((log, payloads))
 }
 

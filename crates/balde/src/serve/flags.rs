@@ -36,6 +36,20 @@ pub struct Flags {
     #[arg(long, env = "BALDE_MEMORY", value_parser = parse_memory)]
     pub memory: Option<usize>,
 
+    /// The most of the log that is kept for change streams to resume from
+    #[arg(long = "historySize", env = "BALDE_HISTORY_SIZE", value_name = "SIZE", default_value = "1GB", value_parser = parse_size)]
+    pub history_bytes: u64,
+
+    /// For how long it is kept
+    #[arg(
+        long = "historySeconds",
+        env = "BALDE_HISTORY_SECONDS",
+        value_name = "SECONDS",
+        default_value_t = 86_400
+    )]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
+    pub history_seconds: u32,
+
     /// The most connections at a time [default: what memory and open files allow]
     #[arg(long = "maxConns", env = "BALDE_MAX_CONNS", value_name = "COUNT")]
     pub max_connections: Option<usize>,
@@ -126,8 +140,12 @@ fn parse_compressors(text: &str) -> Result<Compressors> {
     names.map(parse).collect::<Result<_>>().map(Compressors)
 }
 
+fn parse_size(text: &str) -> Result<u64> {
+    Ok(parse_size::Config::new().with_binary().parse_size(text)?)
+}
+
 fn parse_memory(text: &str) -> Result<usize> {
-    let bytes = parse_size::Config::new().with_binary().parse_size(text)? as usize;
+    let bytes = parse_size(text)? as usize;
     ensure!(bytes >= MIN_MEMORY_BYTES, "balde needs at least {}MB", MIN_MEMORY_BYTES >> 20);
     Ok(bytes)
 }

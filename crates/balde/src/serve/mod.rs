@@ -143,7 +143,10 @@ pub fn run(flags: &Flags, program: Command) -> Result<()> {
         tls,
         warnings,
     };
-    let server = Database::open(&flags.dbpath, Config::for_memory(memory_bytes))
+    let mut config = Config::for_memory(memory_bytes);
+    (config.limits.history_bytes, config.limits.history_ms) =
+        (flags.history_bytes, i64::from(flags.history_seconds) * 1000);
+    let server = Database::open(&flags.dbpath, config)
         .and_then(|database| Server::start(database, settings))
         .map_err(|error| anyhow!(error.message))?;
     for choices in &addresses {

@@ -3,6 +3,7 @@
 //! They share one test binary to keep link time low.
 
 mod bad_input;
+mod change_streams;
 mod consolidate;
 mod corpus;
 mod crash;

@@ -1,0 +1,58 @@
+//! An update's `updateDescription`, from the document before and after it.
+
+use balde_value::{Document, Value, doc};
+
+#[derive(Default)]
+struct Difference {
+    updated: Document,
+    removed: Vec<Value>,
+}
+
+/// Unlike `==`, this tells 1 from 1.0.
+fn is_same(a: &Value, b: &Value) -> bool {
+    a == b && doc! {"": a.clone()}.to_bytes() == doc! {"": b.clone()}.to_bytes()
+}
+
+/// Whether setting and unsetting paths can make the one of the other, in the same order.
+fn can_be_patched(old: &Document, new: &Document) -> bool {
+    let is_plain = |name: &str| !name.is_empty() && !name.contains('.') && !name.starts_with('$');
+    let kept = old.iter().filter(|(name, _)| new.contains(name));
+    old.iter().chain(new.iter()).all(|(name, _)| is_plain(name))
+        && kept.zip(new.iter()).all(|(a, b)| a.0 == b.0)
+}
+
+impl Difference {
+    fn of_fields(&mut self, prefix: &str, old: &Document, new: &Document) {
+        let before: hashbrown::HashMap<_, _> = old.iter().collect();
+        let after: hashbrown::HashSet<_> = new.iter().map(|(name, _)| name).collect();
+        let removed = old.iter().filter(|(name, _)| !after.contains(name));
+        self.removed.extend(removed.map(|(name, _)| Value::from(format!("{prefix}{name}"))));
+        for (name, value) in new.iter() {
+            self.of_values(format!("{prefix}{name}"), before.get(name).copied(), value);
+        }
+    }
+
+    fn of_values(&mut self, path: String, old: Option<&Value>, new: &Value) {
+        const MAX_PATCHED_FIELDS: usize = 256;
+        match (old, new) {
+            (Some(old), _) if is_same(old, new) => {}
+            (Some(Value::Document(old)), Value::Document(new))
+                if old.len() <= MAX_PATCHED_FIELDS && can_be_patched(old, new) =>
+            {
+                self.of_fields(&format!("{path}."), old, new)
+            }
+            (Some(Value::Array(old)), Value::Array(new)) if (1..=new.len()).contains(&old.len()) => {
+                let items = new.iter().enumerate();
+                items
+                    .for_each(|(index, item)| self.of_values(format!("{path}.{index}"), old.get(index), item))
+            }
+            _ => self.updated.push(path, new.clone()),
+        }
+    }
+}
+
+pub fn describe(old: &Document, new: &Document) -> Document {
+    let mut difference = Difference::default();
+    difference.of_fields("", old, new);
+    doc! {"updatedFields": difference.updated, "removedFields": difference.removed, "truncatedArrays": Vec::new()}
+}
