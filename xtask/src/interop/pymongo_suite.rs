@@ -10,7 +10,7 @@ use super::Pair;
 use super::jobs::output_of;
 use crate::tools;
 
-const FILES: &str = "bulk causal_consistency client_bulk_write collation collection collection_management \
+const FILES: &str = "bulk causal_consistency change_stream client_bulk_write collation collection collection_management \
     crud_unified crud_v1 cursor database grid_file gridfs gridfs_bucket gridfs_spec session sessions_unified";
 
 /// Why tests cannot pass on balde, and a part of the name of each. `docs/compatibility.md` has every reason.
@@ -20,7 +20,7 @@ const EXCEPTIONS: &[(&str, &[&str])] = &[
     ("transactions are refused", &["_raw_transaction", "getMore_within_transaction"]),
     ("snapshot reads are refused", &["_raw_snapshot_reads", "TestSessionsSnapshotSessions::"]),
     ("the profiler is refused", &["TestCursor::test_comment"]),
-    ("change streams are refused", &["test_command_cursor_to_list", "changeStreamPreAndPostImages"]),
+    ("documents from before a change are refused", &["changeStreamPreAndPostImages"]),
     ("tailable cursors are refused", &["test_tailable", "test_max_await_time_ms", "test_concurrent_close"]),
     ("clustered indexes are refused", &["ClusteredIndexes"]),
     (

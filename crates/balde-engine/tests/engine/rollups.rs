@@ -73,7 +73,7 @@ fn pipelines() -> [Vec<Document>; 3] {
             doc! {"$group": doc! {"_id": "$day", "kinds": of("$addToSet"), "spread": of("$stdDevPop")}},
             doc! {"$set": doc! {"kinds": doc! {"$size": "$kinds"}, "spread": spread}},
         ],
-        vec![doc! {"$group": doc! {"_id": doc! {"hour": by("hour"), "v": "$v"}}}],
+        vec![doc! {"$unwind": "$v"}, doc! {"$group": doc! {"_id": doc! {"hour": by("hour"), "v": "$v"}}}],
     ]
 }
 

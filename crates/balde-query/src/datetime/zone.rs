@@ -63,6 +63,16 @@ impl Zone {
         !matches!(self, Zone::Named(_))
     }
 
+    /// Whether its clocks have never been set back across a midnight, as in Alaska and Newfoundland.
+    pub fn never_repeats_a_date(&self) -> bool {
+        // Beyond 2040, each year's changes are those of the year before.
+        const LAST_MS: i64 = 2_240_000_000_000;
+        let Zone::Named(zone) = self else { return true };
+        let changes = zone.following(Timestamp::MIN).map(|change| change.timestamp().as_millisecond());
+        let day = |ms| self.to_local(ms).div_euclid(DAY_MS);
+        changes.take_while(|&ms| ms < LAST_MS).all(|ms| day(ms) >= day(ms - 1))
+    }
+
     pub fn offset_ms(&self, ms: i64) -> i64 {
         match self {
             Zone::Utc => 0,

@@ -12,17 +12,8 @@ use crate::stages::Stage;
 use crate::{Code, Context, Filter, Parser, Pipeline, Result, SeriesFields, ensure, error};
 
 const REFUSED: Code = Code::INVALID_OPTIONS;
-const PER_DOCUMENT: [&str; 9] = [
-    "$match",
-    "$project",
-    "$addFields",
-    "$set",
-    "$unset",
-    "$replaceRoot",
-    "$replaceWith",
-    "$redact",
-    "$unwind",
-];
+const PER_DOCUMENT: [&str; 8] =
+    ["$match", "$project", "$addFields", "$set", "$unset", "$replaceRoot", "$replaceWith", "$unwind"];
 const UNSTEADY: [&str; 5] = ["$rand", "$sampleRate", "$$NOW", "$$CLUSTER_TIME", "$$USER_ROLES"];
 
 /// The stages up to the `$group`.
@@ -58,7 +49,7 @@ impl Rollup {
             ensure!(
                 PER_DOCUMENT.contains(&name.as_str()),
                 REFUSED,
-                "{name} cannot come before a rollup's $group, since it does not treat each document on its own"
+                "{name} cannot come before a rollup's $group, where only {PER_DOCUMENT:?} can"
             );
         }
         for word in UNSTEADY {
@@ -97,7 +88,7 @@ impl Rollup {
             rollup.period_of(0, &context).map(|_| rollup)
         };
         group.key_parts.iter().enumerate().find_map(by_part).ok_or_else(|| {
-            error!(REFUSED, "the _id of a rollup's $group must be or hold a $dateTrunc of '${}', with a fixed unit and zone", series.time)
+            error!(REFUSED, "the _id of a rollup's $group must be or hold a $dateTrunc of '${}', with a constant unit, and a zone whose clocks were never set back across a midnight", series.time)
         })
     }
 

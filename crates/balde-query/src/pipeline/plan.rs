@@ -59,9 +59,14 @@ pub fn trace(expr: &Expr, stages: &[Stage]) -> Option<Expr> {
     // Each stage can multiply an expression's size.
     const MAX_NODES: usize = 256;
     stages.iter().rev().try_fold(expr.clone(), |expr, stage| {
-        let transform = stage.as_transform()?;
+        let origin = |path: &Path| match stage {
+            Stage::Operator(operator) => {
+                operator.commutes_with_filter_on(path).then(|| Expr::Field(path.clone()))
+            }
+            _ => stage.as_transform()?.origin(path),
+        };
         let mut nodes = 0;
-        expr.substitute(&|path| transform.origin(path)).filter(|traced| {
+        expr.substitute(&origin).filter(|traced| {
             !traced.any(&mut |_| {
                 nodes += 1;
                 nodes > MAX_NODES

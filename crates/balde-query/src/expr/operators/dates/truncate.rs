@@ -109,10 +109,9 @@ impl Function for Bins {
     }
 
     fn rises_with(&self, _: usize) -> bool {
-        // Some zones have set their clocks back across a midnight.
         match self {
             Bins::Fixed { .. } => true,
-            Bins::Days { zone, .. } | Bins::Months { zone, .. } => zone.is_fixed(),
+            Bins::Days { zone, .. } | Bins::Months { zone, .. } => zone.never_repeats_a_date(),
         }
     }
 }
