@@ -42,5 +42,5 @@ pub use source::{
     Batches, Collections, Direction, Outline, Piece, Resolved, Scan, ScanRequest, SeriesFields, SeriesOrder,
     Source, scan_stream,
 };
-pub use update::{Update, new_timestamp};
+pub use update::{Update, UpdateKind, new_timestamp};
 pub use view::View;

@@ -50,8 +50,7 @@ fn names_measure(name: &str) -> bool {
 }
 
 /// The likeliest to be a row's own time come first.
-const TIME_WORDS: &str =
-    "ts timestamp datetime time t date epoch unix dt utc data fecha hora tempo zeit datum day dia at";
+const TIME_WORDS: &str = "ts timestamp datetime time t date yyyymmdd epoch unix dt utc data fecha hora tempo zeit datum day dia at";
 
 /// Lower for a name that is more surely that of a time.
 pub fn time_rank(name: &str) -> Option<usize> {

@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use crate::time::{midnight_ms, month_named};
+use balde_value::{Document, Value};
+
+use crate::time::{DAY_MS, Evidence, Format, Order, Verdict, midnight_ms, month_named};
 
 /// The places of a name's runs of digits and of letters.
 fn tokens(name: &str) -> Vec<Range<usize>> {
@@ -89,44 +91,66 @@ pub fn patterns(name: &str) -> Vec<String> {
     patterns
 }
 
-/// What tells each of `names` from the others, beside its date. Nothing if only the date does.
-pub struct Labels {
-    pub of_name: Vec<String>,
-    /// The words that all have before it, or else after it.
-    pub shared: String,
+/// What a name says beside its date and the whole words that `pattern`, the glob that found it, spells
+/// at its two ends. It goes by nothing else, so that a source has one label whichever others are left.
+pub fn label(name: &str, pattern: &str, has_date: bool) -> String {
+    let (start, end) = fixed_ends(pattern);
+    let (date, open) =
+        (find_date(name).filter(|_| has_date), start.len()..name.len().saturating_sub(end.len()));
+    let is_digits = |token: &Range<usize>| name.as_bytes()[token.start].is_ascii_digit();
+    // Digits that touch the open part may be the start of a longer number in another name.
+    let is_fixed = |token: &Range<usize>| {
+        let margin = usize::from(is_digits(token));
+        token.end + margin <= open.start || token.start >= open.end + margin
+    };
+    let is_date = |token: &Range<usize>| date.as_ref().is_some_and(|(date, _)| date.contains(&token.start));
+    let mut own = tokens(name);
+    own.retain(|token| glob::Pattern::escape(name) != pattern && !is_fixed(token) && !is_date(token));
+    let Some(whole) = own.first().zip(own.last()).map(|(first, last)| first.start..last.end) else {
+        return String::new();
+    };
+    match date.filter(|(date, _)| whole.contains(&date.start)) {
+        Some((date, _)) => [&name[whole.start..date.start], &name[date.end..whole.end]].concat(),
+        None => name[whole].into(),
+    }
 }
 
-/// `pattern` is the glob that found the names. What it leaves open tells even a single name apart.
-pub fn labels(names: &[&str], pattern: &str) -> Labels {
-    let undated = |name: &&str| {
-        find_date(name)
-            .map_or(name.to_string(), |(date, _)| [&name[..date.start], &name[date.end..]].concat())
+fn fixed_ends(pattern: &str) -> (&str, &str) {
+    (
+        pattern.split(['*', '?', '[']).next().unwrap_or_default(),
+        pattern.rsplit(['*', '?', ']']).next().unwrap_or_default(),
+    )
+}
+
+/// The words that a glob starts with, or else ends with.
+pub fn stem(pattern: &str) -> String {
+    let words = |text: &str| {
+        let words = tokens(text).into_iter().map(|token| &text[token]);
+        Vec::from_iter(words.filter(|word| !word.starts_with(|first: char| first.is_ascii_digit()))).join("_")
     };
-    let undated: Vec<String> = names.iter().map(undated).collect();
-    let words: Vec<Vec<&str>> =
-        undated.iter().map(|name| tokens(name).into_iter().map(|token| &name[token]).collect()).collect();
-    let (first, fewest) = (&words[0], words.iter().map(Vec::len).min().unwrap_or(0));
-    let is_alike = words.iter().all(|own| own == first);
-    // Digits that all names happen to begin with are still part of the label.
-    let is_fixed = |word: &str| {
-        pattern.contains(word)
-            || names.len() > 1 && (is_alike || !word.starts_with(|first: char| first.is_ascii_digit()))
+    let (start, end) = fixed_ends(pattern);
+    Some(words(start)).filter(|stem| !stem.is_empty()).unwrap_or_else(|| words(end))
+}
+
+/// Whether a name's date is one run of digits, which could as well be a device's number.
+pub fn has_doubtful_date(name: &str) -> bool {
+    find_date(name).is_some_and(|(date, _)| name[date].bytes().all(|byte| byte.is_ascii_digit()))
+}
+
+/// Whether a document has a time, in any form, in the month from the date in `name`.
+pub fn agrees_with_date(name: &str, document: &Document) -> bool {
+    let Some((_, ms)) = find_date(name) else { return false };
+    let is_near = |value: &Value| {
+        let mut evidence = Evidence::default();
+        evidence.add(value);
+        let formats = match evidence.verdict() {
+            Verdict::Clear(format) => vec![format],
+            _ => [Order::Dmy, Order::Mdy].map(Format::Spelled).into(),
+        };
+        formats
+            .iter()
+            .filter_map(|format| format.read(value))
+            .any(|time| (ms - 2 * DAY_MS..ms + 33 * DAY_MS).contains(&time.ms))
     };
-    let room = if is_alike { fewest } else { fewest.saturating_sub(1) };
-    let before = (0..room)
-        .take_while(|&at| is_fixed(first[at]) && words.iter().all(|own| own[at] == first[at]))
-        .count();
-    let last = |own: &[&str], back: usize| own[own.len() - 1 - back].to_string();
-    let after = (0..room - before)
-        .take_while(|&back| {
-            is_fixed(&last(first, back)) && words.iter().all(|own| last(own, back) == last(first, back))
-        })
-        .count();
-    let label = |name: &String| {
-        let tokens = tokens(name);
-        let own = &tokens[before..tokens.len() - after];
-        own.first().zip(own.last()).map_or(String::new(), |(first, last)| name[first.start..last.end].into())
-    };
-    let shared = if before > 0 { &first[..before] } else { &first[first.len() - after..] };
-    Labels { of_name: undated.iter().map(label).collect(), shared: shared.join("_") }
+    document.iter().any(|(_, value)| is_near(value))
 }

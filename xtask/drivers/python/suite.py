@@ -55,7 +55,12 @@ def adapt_to_a_lone_router(port: int) -> None:
     context._connect = lambda host, to, **options: connect(host, to, **options) if to == port else None
     # balde answers as a router, but must also pass what the suite asks only of a single server.
     context.require_no_mongos = context.require_connection
-    context.is_topology_type = lambda names: "single" in names or is_topology(names)
+    # For change streams, it must do as a replica set does.
+    def own_topology() -> str:
+        is_watching = context.is_mongos and "change_stream" in os.environ.get("PYTEST_CURRENT_TEST", "")
+        return "replicaset" if is_watching else "single"
+
+    context.is_topology_type = lambda names: own_topology() in names or is_topology(names)
 
 
 def main(host: str, port: str, *arguments: str) -> None:

@@ -20,7 +20,11 @@ const EXCEPTIONS: &[(&str, &[&str])] = &[
     ("transactions are refused", &["_raw_transaction", "getMore_within_transaction"]),
     ("snapshot reads are refused", &["_raw_snapshot_reads", "TestSessionsSnapshotSessions::"]),
     ("the profiler is refused", &["TestCursor::test_comment"]),
-    ("documents from before a change are refused", &["changeStreamPreAndPostImages"]),
+    (
+        "documents from before a change are refused",
+        &["changeStreamPreAndPostImages", "test_split_large_change"],
+    ),
+    ("showExpandedEvents is refused", &["ShowExpandedEvents", "DisambiguatedPaths"]),
     ("tailable cursors are refused", &["test_tailable", "test_max_await_time_ms", "test_concurrent_close"]),
     ("clustered indexes are refused", &["ClusteredIndexes"]),
     (

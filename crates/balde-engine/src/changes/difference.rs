@@ -6,6 +6,8 @@ use balde_value::{Document, Value, doc};
 struct Difference {
     updated: Document,
     removed: Vec<Value>,
+    /// As in MongoDB, only a pipeline truncates an array. An operator replaces it.
+    truncated: Option<Vec<Value>>,
 }
 
 /// Unlike `==`, this tells 1 from 1.0.
@@ -41,7 +43,12 @@ impl Difference {
             {
                 self.of_fields(&format!("{path}."), old, new)
             }
-            (Some(Value::Array(old)), Value::Array(new)) if (1..=new.len()).contains(&old.len()) => {
+            (Some(Value::Array(old)), Value::Array(new))
+                if !old.is_empty() && (old.len() <= new.len() || self.truncated.is_some()) =>
+            {
+                let cut = (new.len() < old.len())
+                    .then(|| doc! {"field": path.as_str(), "newSize": new.len() as i32}.into());
+                self.truncated.iter_mut().zip(cut).for_each(|(all, cut)| all.push(cut));
                 let items = new.iter().enumerate();
                 items
                     .for_each(|(index, item)| self.of_values(format!("{path}.{index}"), old.get(index), item))
@@ -51,8 +58,8 @@ impl Difference {
     }
 }
 
-pub fn describe(old: &Document, new: &Document) -> Document {
-    let mut difference = Difference::default();
+pub fn describe(old: &Document, new: &Document, by_pipeline: bool) -> Document {
+    let mut difference = Difference { truncated: by_pipeline.then(Vec::new), ..Difference::default() };
     difference.of_fields("", old, new);
-    doc! {"updatedFields": difference.updated, "removedFields": difference.removed, "truncatedArrays": Vec::new()}
+    doc! {"updatedFields": difference.updated, "removedFields": difference.removed, "truncatedArrays": difference.truncated.unwrap_or_default()}
 }

@@ -260,7 +260,7 @@ impl ChangeStream {
         let (kind, mut details) = match event {
             Event::Insert { place, .. } => return Ok(("insert", whole(document(place)?))),
             Event::Replace { place } => ("replace", whole(document(place)?)),
-            Event::Update { place, old } => {
+            Event::Update { place, old, by_pipeline } => {
                 let (old, new) = (Document::from_bytes(old)?, document(place)?);
                 let full = match self.full_document {
                     FullDocument::Default => Value::Missing,
@@ -268,7 +268,7 @@ impl ChangeStream {
                     _ => new.clone().into(),
                 };
                 let mut details = about(old.get("_id"), full);
-                details.push("updateDescription", difference::describe(&old, &new));
+                details.push("updateDescription", difference::describe(&old, &new, by_pipeline));
                 ("update", details)
             }
             Event::Delete { id } => {

@@ -1,5 +1,6 @@
 //! What a commit tells change streams. It refers to the documents that the commit holds anyway.
 
+use balde_query::UpdateKind;
 use balde_store::Change;
 use balde_value::Malformed;
 use balde_value::codec::{Reader, Result, Writer};
@@ -18,6 +19,7 @@ pub enum Event<'a> {
     Update {
         place: usize,
         old: &'a [u8],
+        by_pipeline: bool,
     },
     Replace {
         place: usize,
@@ -31,6 +33,15 @@ pub enum Event<'a> {
         to: &'a str,
     },
     DropDatabase,
+}
+
+impl<'a> Event<'a> {
+    pub fn of_change(kind: UpdateKind, place: usize, old: &'a [u8]) -> Event<'a> {
+        match kind {
+            UpdateKind::Replacement => Event::Replace { place },
+            _ => Event::Update { place, old, by_pipeline: kind == UpdateKind::Pipeline },
+        }
+    }
 }
 
 /// The events of one commit, in one collection. It stays empty for the server's own collections.
@@ -63,7 +74,7 @@ impl Note {
             _ if self.name_bytes == 0 => return,
             Event::Insert { place, count: 1 } => (0, place, &[]),
             Event::Insert { place, count } => (1, place, &(count as u32).to_le_bytes()),
-            Event::Update { place, old } => (2, place, old),
+            Event::Update { place, old, by_pipeline } => (if by_pipeline { 8 } else { 2 }, place, old),
             Event::Replace { place } => (3, place, &[]),
             Event::Delete { id } => (4, 0, id),
             Event::Drop => (5, 0, &[]),
@@ -103,7 +114,7 @@ pub fn read_event<'a>(reader: &mut Reader<'a>) -> Result<Event<'a>> {
     Ok(match kind {
         0 => Event::Insert { place, count: 1 },
         1 => Event::Insert { place, count: Reader(extra).u32()? as usize },
-        2 => Event::Update { place, old: extra },
+        2 | 8 => Event::Update { place, old: extra, by_pipeline: kind == 8 },
         3 => Event::Replace { place },
         4 => Event::Delete { id: extra },
         5 => Event::Drop,

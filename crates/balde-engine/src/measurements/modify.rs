@@ -262,8 +262,7 @@ impl Changing<'_> {
             for (place, (_, old)) in added.iter().enumerate() {
                 note.add(match old {
                     None => Event::Insert { place, count: 1 },
-                    Some(_) if self.parsed.is_replacement() => Event::Replace { place },
-                    Some(old) => Event::Update { place, old },
+                    Some(old) => Event::of_change(self.parsed.kind(), place, old),
                 });
             }
             let rows = (!documents.is_empty())

@@ -6,7 +6,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use balde_query::{Context, Result};
+use balde_query::{Context, Result, UpdateKind};
 use balde_store::{Change, KvRead, Lsn};
 use balde_value::bson::RawValue;
 use balde_value::vector::ByteList;
@@ -33,8 +33,8 @@ pub struct Edit<'a> {
     pub schema: &'a Arc<Schema>,
     pub context: &'a Arc<Context>,
     pub validates: bool,
-    /// Whether a changed document is told of as replaced, and not as updated.
-    pub(super) replaces: bool,
+    /// How change streams are told of a changed document.
+    pub(super) update_kind: UpdateKind,
     note: Note,
     writing: MutexGuard<'a, Writing>,
     counts: Counts,
@@ -77,7 +77,7 @@ impl<'a> Edit<'a> {
             schema,
             context,
             validates: true,
-            replaces: false,
+            update_kind: UpdateKind::default(),
             note: Note::new(&collection.name),
             writing,
             was_empty: counts.documents == 0,
@@ -205,8 +205,7 @@ impl<'a> Edit<'a> {
         let (key, place) = (self.schema.keyspace.document(record), self.changes.len());
         match (old, &new) {
             (None, _) => self.note.add(Event::Insert { place, count: 1 }),
-            (Some(_), Some(_)) if self.replaces => self.note.add(Event::Replace { place }),
-            (Some(old), Some(_)) => self.note.add(Event::Update { place, old }),
+            (Some(old), Some(_)) => self.note.add(Event::of_change(self.update_kind, place, old)),
             (Some(old), None) => {
                 let id = RawValue::document(old).field("_id")?;
                 self.note.add(Event::Delete { id: &[&[id.ty as u8], id.bytes].concat() })

@@ -78,7 +78,7 @@ impl OnTable<'_> {
     fn change(&self, edit: &mut Edit, record: u64, old: &[u8], effect: &mut Effect) -> Result<()> {
         let new = self.parsed.rewrite(old, effect, edit.context)?;
         if new.as_deref() != Some(old) {
-            edit.replaces = self.parsed.is_replacement();
+            edit.update_kind = self.parsed.kind();
             edit.set(record, old, new)?;
             effect.modified += 1;
         }

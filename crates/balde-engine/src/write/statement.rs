@@ -59,8 +59,8 @@ impl<'a> Parsed<'a> {
         self.update.is_none()
     }
 
-    pub fn is_replacement(&self) -> bool {
-        self.update.as_ref().is_some_and(Update::is_replacement)
+    pub fn kind(&self) -> balde_query::UpdateKind {
+        self.update.as_ref().map(Update::kind).unwrap_or_default()
     }
 
     pub fn returns(&self, image: Image) -> bool {

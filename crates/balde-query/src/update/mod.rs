@@ -27,6 +27,14 @@ pub struct Update {
     context: Arc<Context>,
 }
 
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum UpdateKind {
+    #[default]
+    Operators,
+    Replacement,
+    Pipeline,
+}
+
 enum Form {
     /// With the statement's filter, if a path holds the positional `$`.
     Operators(Node, Option<Filter>),
@@ -43,6 +51,14 @@ impl Update {
     /// What an upsert inserts. It has no `_id` unless the query or the update gives one.
     pub fn inserted(&self) -> Result<Document> {
         self.run(&upsert::seed(&self.query, self.is_replacement(), &self.context)?, true)
+    }
+
+    pub fn kind(&self) -> UpdateKind {
+        match self.form {
+            Form::Operators(..) => UpdateKind::Operators,
+            Form::Replacement(_) => UpdateKind::Replacement,
+            Form::Pipeline(_) => UpdateKind::Pipeline,
+        }
     }
 
     pub fn is_replacement(&self) -> bool {

@@ -55,6 +55,12 @@ pub fn open(command: &mut Command, argument: &Value, stages: &[Value]) -> Result
     let mut parser = Parser::new(context.clone());
     parser.collator = Collator::parse(&command.options.document("collation")?.unwrap_or_default())?;
     parser.bind_constants(&command.options.document("let")?.unwrap_or_default())?;
+    let level = command.operation.body.get("readConcern").field("level").as_str();
+    ensure!(
+        level.is_none_or(|level| level == "majority"),
+        Code::INVALID_OPTIONS,
+        "a change stream's read concern is \"majority\""
+    );
     // Nothing is sorted or grouped.
     command.options.flag("allowDiskUse")?;
     command.options.take("pipeline");

@@ -14,6 +14,8 @@ use crate::family;
 use crate::time::{self, DAY_MS, Evidence, Format, Order, Verdict};
 
 const LEAST_MEMBERS: usize = 4;
+/// Fewer that hold no measurements may well be alike by chance, as tables of codes are.
+const MANY_MEMBERS: usize = 10;
 const LEAST_MEASUREMENTS: u64 = 200;
 const SAMPLED_MEMBERS: usize = 10;
 
@@ -137,13 +139,13 @@ impl Adviser<'_> {
     /// `all` are the names in the database.
     pub fn family(&self, pattern: &str, members: &[&Collection], all: &[&str]) -> Result<Finding> {
         let names: Vec<&str> = members.iter().map(|member| member.listed.name.collection.as_str()).collect();
-        let (database, labels) = (&members[0].listed.name.database, family::labels(&names, pattern));
+        let (database, labels) = (
+            &members[0].listed.name.database,
+            Vec::from_iter(names.iter().map(|name| family::label(name, pattern, true))),
+        );
         let (mut sample, mut origins, mut counted) = (Vec::new(), Vec::new(), Vec::new());
-        for (member, label) in members
-            .iter()
-            .zip(&labels.of_name)
-            .filter(|(member, _)| member.first.is_some())
-            .take(SAMPLED_MEMBERS)
+        for (member, label) in
+            members.iter().zip(&labels).filter(|(member, _)| member.first.is_some()).take(SAMPLED_MEMBERS)
         {
             sample.extend(self.examiner.sample(member, SAMPLED_MEMBERS)?);
             origins.resize(sample.len(), label);
@@ -172,7 +174,7 @@ impl Adviser<'_> {
             .map(|member| member.bytes)
             .min()
             .unwrap_or(0);
-        let series_count = HashSet::<_>::from_iter(&labels.of_name).len() as f64;
+        let series_count = HashSet::<_>::from_iter(&labels).len() as f64;
         let saved = design.as_ref().map_or(
             ((members.len() - 1) as f64) * self.costs.least_bytes.min(least as f64),
             |design| {
@@ -229,14 +231,17 @@ impl Adviser<'_> {
                 );
             }
         }
-        let stem = if labels.shared.is_empty() { "readings" } else { &labels.shared };
-        let into = [stem.into(), format!("{stem}_all")]
+        let stem =
+            Some(family::stem(pattern)).filter(|stem| !stem.is_empty()).unwrap_or_else(|| "readings".into());
+        let into = [stem.clone(), format!("{stem}_all")]
             .into_iter()
             .chain((2..).map(|number| format!("{stem}_all_{number}")));
         let into = into.into_iter().find(|name| !all.contains(&name.as_str())).unwrap_or_default();
         Ok(Finding {
             rule: "collection-family",
-            level: Level::warning_if(self.costs.has_buckets || design.is_some()),
+            level: Level::warning_if(
+                design.is_some() || self.costs.has_buckets && members.len() >= MANY_MEMBERS,
+            ),
             namespace: format!("{database}.{pattern}"),
             saving: Saving {
                 memory_bytes: (members.len() as u64 - 1) * self.costs.collection_memory_bytes,

@@ -221,12 +221,15 @@ impl<'a> Series<'a> {
         moved: &[&Str],
         evidence: String,
     ) -> Finding {
-        let series = self.series_without(subfields, moved);
-        let kept = self
-            .paths(&Vec::from_iter(
-                subfields.iter().map(|(name, _)| name).filter(|name| !moved.contains(name)),
-            ))
-            .join(",");
+        // What the changing subfield stood in for may be among the measurements.
+        let candidates = Candidate::among(&self.rows, &self.fields.time);
+        let (moved_in, series) =
+            design::split_series(&self.times, self.series_without(subfields, moved), &candidates);
+        let mut kept = self.paths(&Vec::from_iter(
+            subfields.iter().map(|(name, _)| name).filter(|name| !moved.contains(name)),
+        ));
+        kept.extend(moved_in.iter().map(ToString::to_string));
+        let kept = kept.join(",");
         let (granularity, span_ms) = self.best_granularity(&series);
         let is_costly = 2 * series.count <= self.series.count && self.rows_per_bucket() < SPARSE_ROWS;
         let flags = ["--meta", if kept.is_empty() { "none" } else { &kept }, "--granularity", granularity];

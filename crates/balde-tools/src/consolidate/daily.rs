@@ -72,9 +72,9 @@ impl<'a> Daily<'a> {
         Ok((day, missing))
     }
 
-    fn store(&self, start: i64, wanted: &[Document], merged: &mut Merged) -> Result<()> {
+    fn store(&self, start: i64, wanted: &[Document], writes: bool, merged: &mut Merged) -> Result<()> {
         let (mut day, missing) = self.compare(start, wanted)?;
-        if !missing.is_empty() {
+        if writes && !missing.is_empty() {
             merged.written += missing.len() as u64;
             let mut readings = [day.get("readings").as_array().unwrap_or_default(), &missing].concat();
             let time = self.job.plan.reshape.time.as_ref().map_or("", |(name, ..)| name);
@@ -89,6 +89,14 @@ impl<'a> Daily<'a> {
     }
 
     pub fn run(self) -> Result<Merged> {
+        self.each_day(true)
+    }
+
+    pub fn compare_all(&self) -> Result<Merged> {
+        self.each_day(false)
+    }
+
+    fn each_day(&self, writes: bool) -> Result<Merged> {
         let (mut merged, mut days) = (Merged::default(), self.days.iter().peekable());
         self.job.start_pass("Copying");
         while days.peek().is_some() {
@@ -107,7 +115,8 @@ impl<'a> Daily<'a> {
                     Ok(())
                 })?;
             }
-            held.iter().try_for_each(|(start, readings)| self.store(*start, readings, &mut merged))?;
+            held.iter()
+                .try_for_each(|(start, readings)| self.store(*start, readings, writes, &mut merged))?;
         }
         Ok(merged)
     }

@@ -77,11 +77,15 @@ impl<'a> Merge<'a> {
             let mut batch = Batch::default();
             self.each_missing(false, |document| batch.add(document, send)).and_then(|_| send(batch))
         })?;
+        Ok(Merged { written: writer.written.into_inner(), ..self.compare_all()? })
+    }
+
+    pub fn compare_all(&mut self) -> Result<Merged> {
         let mut missing = 0;
         let stored = self.each_missing(true, |_| {
             missing += 1;
             Ok(())
         })?;
-        Ok(Merged { written: writer.written.into_inner(), missing, stored })
+        Ok(Merged { written: 0, missing, stored })
     }
 }

@@ -1,9 +1,10 @@
 //! `balde consolidate`: a family of collections becomes one, or a time series is built anew.
 //!
-//! Every document is read and checked before any is written. A run stores no progress: the next
-//! one writes whatever the target lacks.
+//! Every document is read and checked before any is written. A run writes whatever the target
+//! lacks, so one that follows a kill needs no record of how far that came.
 
 mod daily;
+mod ledger;
 mod merge;
 mod plan;
 mod reshape;
@@ -16,6 +17,7 @@ use indicatif::ProgressBar;
 use serde::Serialize;
 
 use self::daily::Daily;
+use self::ledger::Ledger;
 use self::merge::Merge;
 use self::plan::Plan;
 pub(crate) use self::reshape::with_sorted_arrays;
@@ -95,6 +97,10 @@ pub struct Options {
     /// Afterwards, drop each source that was verified and has not changed since
     #[arg(long)]
     drop_sources: bool,
+
+    /// Go on even if the target has documents that no source explains, as when an application writes to it
+    #[arg(long)]
+    allow_others: bool,
 }
 
 struct Source {
@@ -168,6 +174,8 @@ pub struct Report {
     applied: bool,
     written: u64,
     missing: u64,
+    /// Documents of the target that are in no source, and were not there before.
+    unexplained: u64,
     verified: bool,
     dropped: Vec<String>,
     /// Sources that were to be dropped, but changed after they were read.
@@ -175,8 +183,8 @@ pub struct Report {
     notes: Vec<String>,
 }
 
-/// In the order of their dates, and then of their names. Also returns the words that their names share.
-fn find_sources(server: &Server, options: &Options) -> Result<(Vec<Source>, String)> {
+/// In the order of their dates, and then of their names.
+fn find_sources(server: &Server, options: &Options) -> Result<Vec<Source>> {
     let mut all = server.collections(&options.db, Document::new())?;
     all.retain(|listed| {
         let name = listed.name.collection.as_str();
@@ -193,18 +201,17 @@ fn find_sources(server: &Server, options: &Options) -> Result<(Vec<Source>, Stri
         options.pattern
     );
     all.sort_by_cached_key(|listed| family::find_date(&listed.name.collection).map(|(_, ms)| ms));
-    let labels = family::labels(
-        &Vec::from_iter(all.iter().map(|listed| listed.name.collection.as_str())),
-        options.pattern.as_str(),
-    );
-    Ok((
-        all.into_iter().zip(labels.of_name).map(|(listed, label)| Source { listed, label }).collect(),
-        labels.shared,
-    ))
+    let source = |listed: Listed| {
+        let name = listed.name.collection.as_str();
+        let has_date = !family::has_doubtful_date(name)
+            || server.first(&listed.name, 1)?.iter().all(|first| family::agrees_with_date(name, first));
+        Ok(Source { label: family::label(name, options.pattern.as_str(), has_date), listed })
+    };
+    all.into_iter().map(source).collect()
 }
 
 pub fn run(options: &Options) -> Result<Report> {
-    let is_series = options.layout == Layout::Timeseries;
+    let (is_series, is_daily) = (options.layout == Layout::Timeseries, options.layout == Layout::Daily);
     ensure!(
         is_series || options.meta.is_none() && options.granularity.is_none() && !options.sort_arrays,
         "--meta, --granularity and --sort-arrays are for the layout timeseries"
@@ -213,8 +220,9 @@ pub fn run(options: &Options) -> Result<Report> {
         &Server::connect(&options.address.uri)?,
         &Name { database: options.db.clone(), collection: options.into.clone() },
     );
-    let ((sources, shared), existing) = (find_sources(server, options)?, server.collection(target)?);
-    let plan = Plan::make(server, &sources, &shared, existing.as_ref(), options)?;
+    let (sources, existing) = (find_sources(server, options)?, server.collection(target)?);
+    let plan =
+        Plan::make(server, &sources, &family::stem(options.pattern.as_str()), existing.as_ref(), options)?;
     let planned = Listed { name: target.clone(), options: plan.options.clone(), uuid: Value::Missing };
     ensure!(
         existing.as_ref().is_none_or(|existing| !existing.is_view() && existing.series() == planned.series()),
@@ -234,41 +242,60 @@ pub fn run(options: &Options) -> Result<Report> {
         let digest: &mut Digest = digests.push_mut(Digest::default());
         job.read(source, None, |original, document, ms| {
             digest.add(Digest::of(checksum(original)?));
-            if options.layout == Layout::Daily {
-                daily.expect(place, document, ms)
-            } else {
-                merge.expect(document)
-            }
+            if is_daily { daily.expect(place, document, ms) } else { merge.expect(document) }
         })?;
     }
     let mut report = Report::of(job, options, digests.iter().map(|digest| digest.count).sum())?;
     if !options.apply {
         return Ok(report);
     }
+    let ledger = Ledger::new(server, target, options.pattern.as_str());
+    let is_new = job.existing.is_none() || server.first(target, 1)?.is_empty();
+    let expected_others = match if is_new { Some(0) } else { ledger.others()? } {
+        Some(others) => others,
+        None => {
+            let Merged { missing, stored, .. } =
+                if is_daily { daily.compare_all() } else { merge.compare_all() }?;
+            ensure!(
+                missing == report.documents || options.allow_others,
+                "{target} has {} documents that equal some of these, and came from elsewhere. To keep both, merge all in one run with a \
+                 wider --match; if they are the same readings, give --allow-others",
+                report.documents - missing
+            );
+            stored + missing - report.documents
+        }
+    };
+    report.notes.extend(ledger.set_others(expected_others)?);
     if job.existing.is_none() {
         server.create(target, job.plan.options.clone())?;
     }
-    let Merged { written, missing, stored } =
-        if options.layout == Layout::Daily { daily.run() } else { merge.run() }?;
-    (report.applied, report.written, report.missing, report.verified) =
-        (true, written, missing, missing == 0);
+    let Merged { written, missing, stored } = if is_daily { daily.run() } else { merge.run() }?;
     let others = (stored + missing).saturating_sub(report.documents);
+    report.unexplained = if options.allow_others { 0 } else { others.saturating_sub(expected_others) };
+    (report.applied, report.written, report.missing, report.verified) =
+        (true, written, missing, missing + report.unexplained == 0);
     report.notes.extend(
         (others > 0).then(|| format!("{target} also has {others} documents that are not in these sources")),
     );
     if report.verified && !job.plan.expiry_seconds.is_missing() {
         server.change(&target.database, doc! {"collMod": target.collection.clone(), "expireAfterSeconds": job.plan.expiry_seconds.clone()})?;
     }
-    for (source, digest) in job.sources.iter().zip(digests).filter(|_| options.drop_sources && missing == 0) {
+    if !options.drop_sources || !report.verified {
+        return Ok(report);
+    }
+    ledger.set_others(stored)?;
+    let mut kept_documents = 0;
+    for (source, digest) in job.sources.iter().zip(digests) {
         let name = source.listed.name.collection.to_string();
         if job.has_changed(source, digest)? {
+            kept_documents += digest.count;
             report.changed.push(name);
         } else {
             server.drop_collection(&source.listed.name)?;
             report.dropped.push(name);
         }
     }
-    Ok(report)
+    ledger.set_others(stored.saturating_sub(kept_documents)).map(|_| report)
 }
 
 impl Report {
@@ -307,6 +334,7 @@ impl Report {
             applied: false,
             written: 0,
             missing: 0,
+            unexplained: 0,
             verified: false,
             dropped: Vec::new(),
             changed: Vec::new(),
@@ -355,6 +383,11 @@ impl fmt::Display for Report {
 impl crate::Report for Report {
     fn failure(&self) -> Option<String> {
         match (self.missing, self.changed.first()) {
+            (0, _) if self.unexplained > 0 => Some(format!(
+                "{} has {} documents that are in no source, so nothing was dropped. If sources were edited since they were copied, these \
+                 are the old versions: delete them, or merge into a new collection. If something else writes there, give --allow-others",
+                self.into, self.unexplained
+            )),
             (0, None) => None,
             (0, Some(first)) => Some(format!(
                 "{} sources, such as {first:?}, changed meanwhile and were kept; run this again",

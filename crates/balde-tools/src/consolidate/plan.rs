@@ -75,7 +75,7 @@ fn plan_meta(paths: &[&str], own: Option<Str>, has_label: bool, sample: &[Docume
 }
 
 impl Plan {
-    /// `shared` are the words that the sources' names have in common.
+    /// `shared` are the words that the pattern of the sources' names spells.
     pub fn make(
         server: &Server,
         sources: &[Source],

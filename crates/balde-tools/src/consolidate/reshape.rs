@@ -5,7 +5,7 @@ use balde_value::{Document, Str, Value, doc};
 use jiff::tz::TimeZone;
 
 use super::Source;
-use crate::import::text::{Mark, number};
+use crate::import::text::{Mark, is_missing, number};
 use crate::json;
 use crate::time::Format;
 
@@ -103,7 +103,9 @@ impl Reshape {
             meta.into_iter().for_each(|(name, value)| document.push(name.clone(), value));
         }
         for name in &self.to_number {
-            if let Some(text) = document.get(name).as_str() {
+            if document.get(name).as_str().is_some_and(|text| is_missing(text.trim())) {
+                document.remove(name);
+            } else if let Some(text) = document.get(name).as_str() {
                 document.set(
                     name,
                     number(text.trim(), Mark::Point)

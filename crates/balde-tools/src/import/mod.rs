@@ -238,6 +238,9 @@ impl Report {
         ] {
             notes.extend((count > 0).then(|| format!("{count} {what}")));
         }
+        notes.extend(
+            plan.clock.has_short_years.then(|| "years of two digits are read as 1940 to 2039".into()),
+        );
         let zone = plan.zone.iana_name().map_or_else(
             || plan.zone.to_fixed_offset().map(|offset| offset.to_string()).unwrap_or_default(),
             String::from,

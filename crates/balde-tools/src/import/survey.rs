@@ -3,11 +3,13 @@
 use std::ops::ControlFlow;
 
 use anyhow::{Result, ensure};
+use balde_value::Value;
 use hashbrown::HashMap;
 use indicatif::ProgressBar;
 
 use super::column::Seen;
-use super::source::{Content, Row, Source};
+use super::source::{Cell, Content, Row, Source};
+use crate::design::names_time;
 
 /// What is read of all files together, to choose the types of columns.
 pub const SURVEYED_BYTES: u64 = 32 << 20;
@@ -64,6 +66,8 @@ pub fn sample(sources: &[Source], bytes: u64, mut visit: impl FnMut(&Row) -> Res
 #[derive(Default)]
 pub struct Survey {
     pub columns: Columns<Seen>,
+    /// The fields of objects, by their paths, in case the time is one of them.
+    pub nested: Columns<Seen>,
     pub rows: u64,
     /// What is wrong with the first row that could not be taken apart.
     pub first_fault: Option<String>,
@@ -85,6 +89,13 @@ impl Survey {
             let column =
                 self.columns.find(place, name).map_or_else(|| self.columns.add(name, Seen::new(name)), Ok)?;
             self.columns.list[column].1.add(cell);
+            let Cell::Typed(Value::Document(fields)) = cell else { continue };
+            for (inner, value) in fields.iter().filter(|(inner, _)| names_time(inner)).take(4) {
+                let path = format!("{name}.{inner}");
+                let known =
+                    self.nested.find(0, &path).or_else(|| self.nested.add(&path, Seen::new(&path)).ok());
+                known.into_iter().for_each(|place| self.nested.list[place].1.add(Cell::Typed(value)));
+            }
         }
         Ok(())
     }

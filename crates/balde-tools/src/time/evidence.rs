@@ -34,15 +34,17 @@ impl Votes {
 #[derive(Clone, Default)]
 pub struct Evidence {
     pub values: u64,
-    /// How many are dates already, have a time of day, and are plain numbers.
+    /// How many are dates already, have a time of day other than midnight, are plain numbers, and repeat the one before.
     pub typed: u64,
     pub with_clock: u64,
     pub numbers: u64,
+    pub repeats: u64,
+    last_ms: Option<i64>,
     orders: [Votes; 3],
     units: [Votes; 4],
     /// A value that orders read differently.
     contested: Option<String>,
-    has_short_years: bool,
+    pub has_short_years: bool,
 }
 
 pub enum Verdict {
@@ -57,7 +59,8 @@ impl Evidence {
         match (value, as_text(value)) {
             (Value::Date(ms), _) => {
                 (self.values, self.typed, self.with_clock) =
-                    (self.values + 1, self.typed + 1, self.with_clock + 1);
+                    (self.values + 1, self.typed + 1, self.with_clock + u64::from(ms % super::DAY_MS != 0));
+                self.repeats += u64::from(self.last_ms.replace(*ms) == Some(*ms));
                 self.orders
                     .iter_mut()
                     .chain(&mut self.units)
@@ -84,7 +87,9 @@ impl Evidence {
             return;
         }
         let readings = ORDERS.map(|order| resolve(spelled, order));
-        self.with_clock += u64::from(spelled.1.is_some());
+        self.with_clock += u64::from(spelled.1.is_some_and(|clock| clock.ms != 0));
+        let ms = readings.iter().flatten().next().map(|read| read.ms);
+        self.repeats += u64::from(ms.is_some() && std::mem::replace(&mut self.last_ms, ms) == ms);
         self.has_short_years |= matches!(spelled.0, Date::Short(_));
         self.orders.iter_mut().zip(readings).for_each(|(votes, read)| votes.add(read));
         let mut valid = readings.iter().flatten();

@@ -41,8 +41,9 @@ pub struct Clock {
     pub offset_seconds: Option<i32>,
 }
 
+/// Measurements lie in the past.
 pub fn full_year(short: i32) -> i32 {
-    short + if short < 69 { 2000 } else { 1900 }
+    short + if short < 40 { 2000 } else { 1900 }
 }
 
 #[derive(Clone, Copy)]

@@ -1,4 +1,4 @@
-//! Change streams. `cargo xtask interop` compares their events with MongoDB's, and runs PyMongo's tests.
+//! Change streams. `cargo xtask interop` runs PyMongo's tests of them.
 
 use anyhow::Result;
 use balde_testkit::Client;

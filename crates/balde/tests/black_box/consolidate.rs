@@ -84,3 +84,35 @@ fn devices_keep_their_names_across_a_kill() -> Result<()> {
     assert_eq!(bench.names()?, ["all"]);
     Ok(())
 }
+
+#[test]
+fn no_later_run_doubles_or_loses_rows() -> Result<()> {
+    let mut bench = Bench::start()?;
+    let reading = |n| doc! { "_id": n, "at": date(&time(9, n, 2)), "v": n };
+    for name in ["attic_201107", "attic_203012", "cellar_201107"] {
+        bench.insert(name, (1..=5).map(reading))?;
+    }
+    let line = "consolidate --db test --match *_* --into all --apply";
+    bench.run(line)?;
+    bench
+        .client
+        .run(DATABASE, doc! { "delete": "attic_203012", "deletes": [{ "q": { "_id": 5 }, "limit": 1 }] })?;
+    assert!(bench.failure(&format!("{line} --drop-sources")).contains("--allow-others"));
+    for name in ["attic_201107", "attic_203012"] {
+        bench.client.run(DATABASE, doc! { "drop": name })?;
+    }
+    bench.run(&format!("{line} --drop-sources --allow-others"))?;
+    let labels = bench.client.run(DATABASE, doc! { "distinct": "all", "key": "meta.source" })?;
+    assert_eq!((bench.count("all")?, labels.get_array("values")?.len()), (15, 3));
+
+    for room in ["hall", "porch"] {
+        bench.insert(&format!("{room}-2020-03-09"), (1..=5).map(reading))?;
+    }
+    bench.run("consolidate --db test --match hall-* --into rooms --apply --drop-sources")?;
+    assert!(
+        bench
+            .failure("consolidate --db test --match porch-* --into rooms --apply --drop-sources")
+            .contains("wider --match")
+    );
+    Ok(())
+}

@@ -67,6 +67,24 @@ fn every_spelling_of_a_file_gives_the_same_rows() -> Result<()> {
             })
             .into(),
         ),
+        (
+            "midnight.csv",
+            lines("Date,Time,AM/PM,station,level\n", |day, hour, station, level| {
+                format!(
+                    "2024-03-{day} 00:00:00,{}:00,{},{station},{level}",
+                    (hour + 11) % 12 + 1,
+                    if hour < 12 { "AM" } else { "PM" }
+                )
+            })
+            .into(),
+        ),
+        (
+            "parts.txt",
+            lines("#YY MM DD hh mm station level\n", |day, hour, station, level| {
+                format!("2024 03 {day} {hour:02} 00 {station} {level}")
+            })
+            .into(),
+        ),
         ("lines.json", objects.into()),
         ("held.json", format!(r#"{{"source": "river", "data": {array}}}"#).into()),
         ("array.json", array.into()),
@@ -150,5 +168,23 @@ fn an_interrupted_import_goes_on_without_doubling_rows() -> Result<()> {
     let sums =
         bench.client.query(DATABASE, doc! { "aggregate": "c", "pipeline": sums.to_vec(), "cursor": {} })?;
     assert_eq!(sums, [doc! { "_id": 0, "n": ROWS, "v": ROWS / 2 * (ROWS / 2 - 1) }]);
+    Ok(())
+}
+
+#[test]
+fn a_measurement_is_not_taken_for_a_part_of_the_time() -> Result<()> {
+    let mut bench = Bench::start()?;
+    for (name, value) in
+        [("response_time", "12"), ("sunrise", "06:1"), ("hr", "1"), ("updated_at", "2026-01-24 10:4")]
+    {
+        let rows = (1..=9).map(|day| format!("2024-03-0{day},{value}{day}\n"));
+        bench.write("a.csv", format!("date,{name}\n{}", String::from_iter(rows)))?;
+        bench.run(&format!("import a.csv --to test.{name}"))?;
+        let first = bench.rows(name, doc! { "ts": 1 })?.remove(0);
+        assert!(
+            first.get("ts") == Some(&date("2024-03-01T00:00:00Z")) && first.contains_key(name),
+            "{first}"
+        );
+    }
     Ok(())
 }

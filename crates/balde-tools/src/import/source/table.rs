@@ -84,6 +84,7 @@ impl Layout {
                 (
                     2 * filled(&rows[at].1) >= width.min(2 * valued.len()).max(1),
                     rows[at].1.iter().any(names_time),
+                    !is_comment(&rows[at].1),
                     filled(&rows[at].1),
                 )
             };
