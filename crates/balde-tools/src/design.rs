@@ -3,7 +3,7 @@
 use balde_value::{Document, Str, Value};
 use hashbrown::{HashMap, HashSet};
 
-use crate::time::{Evidence, Verdict};
+use crate::time::{Evidence, Verdict, is_clock};
 
 /// Words that name a source of measurements, in English, Portuguese and Spanish.
 const IDENTITY_WORDS: &str = "id device sensor host hostname station symbol ticker location site region city country \
@@ -162,7 +162,8 @@ impl Candidate {
                 names_identity(name) || fields.iter().all(|(_, field)| field.as_str().is_some())
             }
             Value::Double(number) => number.fract() == 0.0 && names_identity(name),
-            Value::Int32(_) | Value::Int64(_) | Value::String(_) | Value::ObjectId(_) | Value::Binary(..) => {
+            Value::String(text) => !(text.contains(':') && is_clock(text)),
+Value::Int32(_) | Value::Int64(_) | Value::ObjectId(_) | Value::Binary(..) => {
                 true
             }
             _ => false,
