@@ -99,8 +99,8 @@ impl Server {
                         (started.elapsed() * ROLLUP_REST).max(ROLLUP_INTERVAL * u32::from(!is_behind))
                     }
                     Err(error) => {
-                        tracing::error!("a rollup could not be stored: {error}");
-                        HOUSEKEEPING_INTERVAL
+                        tracing::error!("{error}");
+                        ROLLUP_INTERVAL.max(started.elapsed() * ROLLUP_REST)
                     }
                 }
             },

@@ -163,9 +163,7 @@ impl Candidate {
             }
             Value::Double(number) => number.fract() == 0.0 && names_identity(name),
             Value::String(text) => !(text.contains(':') && is_clock(text)),
-Value::Int32(_) | Value::Int64(_) | Value::ObjectId(_) | Value::Binary(..) => {
-                true
-            }
+            Value::Int32(_) | Value::Int64(_) | Value::ObjectId(_) | Value::Binary(..) => true,
             _ => false,
         };
         (name != "_id" && present().all(is_apt) && 10 * present().count() >= 9 * values.len())

@@ -73,13 +73,13 @@ fn read(client: &mut Client, after: &[Document], runs: u32) -> Result<[Duration;
     let stored = (ROLLUP, vec![doc! { "$match": { "_id.hour": month } }]);
     let [raw, stored] = [raw, stored].map(|(name, stages)| -> Result<_> {
         let command = doc! { "aggregate": name, "pipeline": ([&stages[..], after].concat()), "cursor": {} };
-        let message = Message::new(DATABASE, command.clone()).encode();
+        let message = Message::new(DATABASE, command).encode();
         let time = |_| {
             let start = Instant::now();
             client.drain(&message).map(|_| start.elapsed())
         };
         let times = (0..runs).map(time).collect::<Result<_>>()?;
-        Ok((median(times), answer::normalize(&command, client.drain(&message)?.documents()?)))
+        Ok((median(times), answer::normalize(&doc! { "find": name }, client.drain(&message)?.documents()?)))
     });
     let (raw, stored) = (raw?, stored?);
     answer::ensure_same(&raw.1, &stored.1).map(|()| [raw.0, stored.0])

@@ -262,14 +262,19 @@ impl ChangeStream {
             Event::Replace { place } => ("replace", whole(document(place)?)),
             Event::Update { place, old, by_pipeline } => {
                 let (old, new) = (Document::from_bytes(old)?, document(place)?);
-                let full = match self.full_document {
-                    FullDocument::Default => Value::Missing,
-                    FullDocument::Current if new.contains("_id") => self.look_up(name, new.get("_id"))?,
-                    _ => new.clone().into(),
-                };
-                let mut details = about(old.get("_id"), full);
-                details.push("updateDescription", difference::describe(&old, &new, by_pipeline));
-                ("update", details)
+                match difference::describe(&old, &new, by_pipeline) {
+                    None => ("replace", whole(new)),
+                    Some(description) => {
+                        let full = match self.full_document {
+                            FullDocument::Default => Value::Missing,
+                            FullDocument::Current => self.look_up(name, &new)?,
+                            FullDocument::AfterUpdate => new.into(),
+                        };
+                        let mut details = about(old.get("_id"), full);
+                        details.push("updateDescription", description);
+                        ("update", details)
+                    }
+                }
             }
             Event::Delete { id } => {
                 ("delete", about(&RawValue::from_tagged(id)?.to_value()?, Value::Missing))
@@ -284,14 +289,28 @@ impl ChangeStream {
         Ok((kind, details))
     }
 
-    fn look_up(&self, name: &Namespace, id: &Value) -> Result<Value> {
+    /// What has become of a document since.
+    fn look_up(&self, name: &Namespace, document: &Document) -> Result<Value> {
         let resolved =
             Snapshots::new(&self.database, &name.database).open(&name.collection, &Hint::default())?;
         let mut parser = Parser::new(self.context.clone());
         parser.collator = balde_query::Collator::parse(&resolved.collation)?;
         let source = parser.read_from(resolved)?;
-        let find = Find { filter: doc! {"_id": doc! {"$eq": id.clone()}}, limit: 1, ..Find::default() };
-        let found = parser.find(&find)?.open(&*source, &self.context)?.next()?;
+        // Measurements may share an `_id`, or have none.
+        let series =
+            source.series_fields().into_iter().flat_map(|fields| fields.meta.iter().chain([&fields.time]));
+        let equal = |name: &str| (Str::from(name), doc! {"$eq": document.get(name).clone()}.into());
+        let names = ["_id"].into_iter().chain(series.map(Str::as_str)).filter(|name| document.contains(name));
+        let (exact, mut found) = (Document::from_iter(names.map(equal)), None);
+        let moved = (exact.len() > 1 && exact.contains("_id")).then(|| Document::from_iter([equal("_id")]));
+        for filter in [exact].into_iter().chain(moved) {
+            if found.is_none() {
+                found = parser
+                    .find(&Find { filter, limit: 1, ..Find::default() })?
+                    .open(&*source, &self.context)?
+                    .next()?;
+            }
+        }
         // Like the event itself, what was read must be durable.
         self.database.sync().map(|()| found.map_or(Value::Null, |found| found.get(0)))
     }

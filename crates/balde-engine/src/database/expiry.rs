@@ -13,7 +13,7 @@ use balde_value::{Document, Str, Value, doc};
 use parking_lot::Mutex;
 
 use super::{Collection, Database, Storage};
-use crate::write::{Action, Modify, Statement, Write};
+use crate::write::{Action, Modify, Statement, Write, ends_write};
 use crate::{Entry, Stored};
 
 /// What the entry's rules have expired at `now_ms`: each a `field`, the date `until` which it has
@@ -103,7 +103,8 @@ impl Database {
             && let _rewinding = self.latest.rewinding.lock()
             && is_ahead()
         {
-            self.expire()?;
+            // One rollup that cannot be sealed must not stop the writes to every time series.
+            self.expire().or_else(|error| if ends_write(&error) { Err(error) } else { Ok(()) })?;
             self.latest.ms.store(self.now_ms(), Relaxed);
             self.store_expiry_time(0)?;
         }

@@ -212,6 +212,13 @@ fn to_rows(documents: &[&[u8]], fields: &SeriesFields) -> std::result::Result<Op
     if documents.iter().any(|document| document.len() > MAX_DOCUMENT_BYTES) {
         return Ok(None);
     }
+    rows_of_any_size(documents, fields)
+}
+
+pub fn rows_of_any_size(
+    documents: &[&[u8]],
+    fields: &SeriesFields,
+) -> std::result::Result<Option<Rows>, Malformed> {
     let rows =
         shred(documents, fields.meta.as_deref(), MAX_STORED_DEPTH).and_then(|shredded| {
             match shredded.documents.field(&fields.time).normalized() {
@@ -256,6 +263,6 @@ fn refusal(document: &[u8], time_field: &str) -> Result<Option<Error>> {
 }
 
 /// The rows of documents that have no [`refusal`].
-pub fn checked_rows(documents: &[&[u8]], fields: &SeriesFields) -> Result<Rows> {
+fn checked_rows(documents: &[&[u8]], fields: &SeriesFields) -> Result<Rows> {
     to_rows(documents, fields)?.ok_or_else(|| error!(Code::INTERNAL, "documents that passed were refused"))
 }

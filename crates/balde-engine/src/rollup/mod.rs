@@ -11,11 +11,12 @@ mod read;
 mod refresh;
 
 use std::ops::ControlFlow;
+use std::sync::atomic::AtomicI64;
 use std::sync::{Arc, OnceLock};
 
 use balde_query::{Batches, Code, Collator, Filter, Parser, Result, SeriesFields, Stream, error};
 use balde_store::{Change, Generation, KvRead, Removal, Rows, Store};
-use balde_value::vector::Docs;
+use balde_value::vector::{ByteList, Docs, Selection};
 use balde_value::{Document, Value, Vector};
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use uuid::Uuid;
@@ -28,6 +29,9 @@ use crate::{Database, Entry, Namespace, Stored};
 
 /// The time field of the stored states.
 const PERIOD: &str = "period";
+/// What a stored group's states finish as, so that a read has nothing to compute.
+const OUTPUTS: &str = "outputs";
+const STATES: &str = balde_query::Rollup::STATES;
 /// Followed by the rollup, a period and a random id. Holds a state that has yet to be merged with the stored one.
 const LATE_PREFIX: &[u8] = b"v";
 
@@ -39,6 +43,8 @@ pub struct Rollup {
     pub states: Measurements,
     /// Held while stored states are made or changed. Taken before any other lock.
     working: Mutex<()>,
+    /// After a failure, the background leaves it alone until this time.
+    resting_until_ms: AtomicI64,
     /// Loaded when it is first needed.
     progress: Mutex<Option<Progress>>,
     plan: OnceLock<Arc<Plan>>,
@@ -57,6 +63,7 @@ impl Rollup {
             collation: entry.definition.collation.clone(),
             states: Measurements::new(generation, SeriesFields { time: PERIOD.into(), meta: None }),
             working: Mutex::new(()),
+            resting_until_ms: i64::MIN.into(),
             progress: Mutex::new(None),
             plan: OnceLock::new(),
         }
@@ -122,20 +129,9 @@ impl Rollup {
     }
 
     /// Whatever has the source's name now, if it is a time series with the same time field.
-    fn source_now(&self, database: &Database, plan: &Plan) -> Result<Option<Measurements>> {
-        match database.collection(&self.source).as_ref().map(|source| &source.storage) {
-            None => Ok(None),
-            Some(Storage::Series(series)) if series.fields.time == plan.time_field => {
-                Ok(Some(series.clone()))
-            }
-            Some(_) => Err(error!(
-                Code::INVALID_OPTIONS,
-                "{} is no longer a time series by '{}', which the rollup {} needs",
-                self.source,
-                plan.time_field,
-                self.name
-            )),
-        }
+    fn source_now(&self, database: &Database, plan: &Plan) -> Option<Measurements> {
+        let Storage::Series(series) = &database.collection(&self.source)?.storage else { return None };
+        (series.fields.time == plan.time_field).then(|| series.clone())
     }
 
     fn failed(&self, cause: balde_query::Error) -> balde_query::Error {
@@ -154,8 +150,7 @@ impl Rollup {
     ) -> Result<Vec<Change>> {
         let (plan, mut times) = (self.plan(database)?, Vec::from_iter(rows.map(|rows| rows.times().clone())));
         for Removal { segment, block, rows } in removals {
-            times
-                .push(segment.times(*block).stored()?.select(&balde_value::vector::Selection::Indices(rows)));
+            times.push(segment.times(*block).stored()?.select(&Selection::Indices(rows)));
         }
         let mut progress = self.progress(database)?;
         if progress.source != series.generation.id() {
@@ -210,7 +205,7 @@ impl Rollup {
             (plan.query.of_measurements(sealed, true).open(&source, &plan.context)?, Vec::new());
         while let Some(batch) = states.next()? {
             for (period, state) in
-                plan.query.periods(&batch).to_values().iter().zip(with_periods(plan, &batch).pack().iter())
+                plan.query.periods(&batch).to_values().iter().zip(to_stored(plan, &batch, None).iter())
             {
                 let key = [
                     &self.late_key(period.as_integer_like().unwrap_or_default())[..],
@@ -252,14 +247,15 @@ impl Rollup {
     }
 }
 
-/// States as they are stored.
-fn with_periods(plan: &Plan, states: &Vector) -> Vector {
-    let fields = [
-        (PERIOD.into(), plan.query.periods(states)),
-        ("_id".into(), states.field("_id")),
-        ("states".into(), states.field("states")),
-    ];
-    Vector::Docs(Docs::new(states.len(), fields))
+/// States as they are stored. Late ones have no `outputs`.
+fn to_stored(plan: &Plan, states: &Vector, outputs: Option<Vector>) -> ByteList {
+    let fields =
+        [(PERIOD, plan.query.periods(states)), ("_id", states.field("_id")), (STATES, states.field(STATES))];
+    let fields = fields
+        .into_iter()
+        .chain(outputs.map(|outputs| (OUTPUTS, outputs)))
+        .map(|(name, values)| (name.into(), values));
+    Vector::Docs(Docs::new(states.len(), Vec::from_iter(fields))).pack()
 }
 
 fn period_of(state: &Document) -> i64 {

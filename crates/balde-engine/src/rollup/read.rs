@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use balde_query::{Batches, Context, Filter, Piece, Result, Scan, ScanRequest, Source, scan_stream};
 use balde_store::KvRead;
-use balde_value::{Document, Value, Vector, doc};
+use balde_value::vector::Docs;
+use balde_value::{Document, Fields, Value, Vector, doc};
 
 use super::plan::Plan;
 use super::progress::{Progress, Times};
-use super::{PERIOD, Rollup, overlap, period_of};
+use super::{OUTPUTS, PERIOD, Rollup, STATES, overlap, period_of};
 use crate::scan::SeriesSource;
 use crate::{Database, Entry};
 
@@ -23,22 +24,22 @@ pub struct RollupSource {
 }
 
 /// What the pieces of one scan share.
-struct Finish {
+struct Reading {
     query: balde_query::Rollup,
     filter: Filter,
     context: Arc<Context>,
 }
 
-/// Each scan, and whether it gives states.
-struct Scans(std::collections::VecDeque<(Box<dyn Scan>, bool)>, Arc<Finish>);
+/// Each scan, and whether it gives stored rows.
+struct Scans(std::collections::VecDeque<(Box<dyn Scan>, bool)>, Arc<Reading>);
 
-struct StatesPiece(Box<dyn Piece>, Arc<Finish>);
+struct StoredPiece(Box<dyn Piece>, Arc<Reading>);
 
 impl Rollup {
     pub fn open(self: &Arc<Self>, database: &Database, entry: &Entry) -> Result<RollupSource> {
         let plan = self.plan(database)?.clone();
         let (series, first_period) =
-            (self.source_now(database, &plan)?, database.first_unexpired_period(entry));
+            (self.source_now(database, &plan), database.first_unexpired_period(entry));
         let locked = self.progress(database)?;
         let mut progress = Progress { first_period: first_period.max(locked.first_period), ..locked.clone() };
         progress.follow(series.as_ref().map(|series| series.generation.id()).unwrap_or_default());
@@ -105,9 +106,11 @@ impl Source for RollupSource {
         let (query, mut scans) = (plan.query.narrowed_to(&fields), std::collections::VecDeque::new());
         let (on_keys, on_results): (Vec<_>, _) =
             filter.clone().into_conjuncts().into_iter().partition(|part| part.depends_only_on("_id"));
-        let scan_states = |periods: &Times, filters: &[Filter]| {
+        let scan_states = |periods: &Times, filters: &[Filter], part: &str| {
             let filter = Filter::all(filters.iter().cloned().chain([plan.filter(PERIOD, periods)?]));
-            self.states.scan(ScanRequest::new(filter, query.state_fields()), context)
+            let mut fields = Fields::of(&["_id".into()]);
+            query.output_names().for_each(|name| fields.add(&[part.into(), name.clone()]));
+            self.states.scan(ScanRequest::new(filter, fields), context)
         };
         for periods in stored {
             let late = self.rollup.read_late(&*self.kv, &periods, usize::MAX)?;
@@ -117,7 +120,7 @@ impl Source for RollupSource {
                 plain.remove(period..=period);
                 let mut states =
                     vec![Vector::from_values(late.iter().map(|(_, state)| state.clone().into()).collect())];
-                let mut earlier = scan_states(&(period..=period), &[])?;
+                let mut earlier = scan_states(&(period..=period), &[], STATES)?;
                 while let Some(piece) = earlier.next_piece()? {
                     states.push(piece.read()?);
                 }
@@ -125,7 +128,7 @@ impl Source for RollupSource {
                 scans.push_back((scan_stream(results, filter.clone(), context), false));
             }
             for periods in plain {
-                scans.push_back((scan_states(&periods, &on_keys)?, true));
+                scans.push_back((scan_states(&periods, &on_keys, OUTPUTS)?, true));
             }
         }
         for (times, rows) in computed.iter().zip(self.rows.iter().cycle()) {
@@ -135,7 +138,7 @@ impl Source for RollupSource {
         }
         Ok(Box::new(Scans(
             scans,
-            Arc::new(Finish { query, filter: Filter::all(on_results), context: context.clone() }),
+            Arc::new(Reading { query, filter: Filter::all(on_results), context: context.clone() }),
         )))
     }
 
@@ -153,10 +156,10 @@ impl Source for RollupSource {
 
 impl Scan for Scans {
     fn next_piece(&mut self) -> Result<Option<Box<dyn Piece>>> {
-        while let Some((scan, gives_states)) = self.0.front_mut() {
+        while let Some((scan, is_stored)) = self.0.front_mut() {
             match scan.next_piece()? {
-                Some(piece) if *gives_states => {
-                    return Ok(Some(Box::new(StatesPiece(piece, self.1.clone()))));
+                Some(piece) if *is_stored => {
+                    return Ok(Some(Box::new(StoredPiece(piece, self.1.clone()))));
                 }
                 Some(piece) => return Ok(Some(piece)),
                 None => _ = self.0.pop_front(),
@@ -166,17 +169,16 @@ impl Scan for Scans {
     }
 }
 
-impl Piece for StatesPiece {
+impl Piece for StoredPiece {
     fn estimated_rows(&self) -> usize {
         self.0.estimated_rows()
     }
 
     fn read(&self) -> Result<Vector> {
-        let (states, Finish { query, filter, context }) = (self.0.read()?, &*self.1);
-        if states.is_empty() {
-            Ok(states)
-        } else {
-            filter.apply_to(&query.finish(&states, context)?, context)
-        }
+        let (stored, Reading { query, filter, context }) = (self.0.read()?, &*self.1);
+        let outputs = stored.field(OUTPUTS);
+        let fields = query.output_names().map(|name| (name.clone(), outputs.field(name)));
+        let fields = Vec::from_iter([("_id".into(), stored.field("_id"))].into_iter().chain(fields));
+        filter.apply_to(&Vector::Docs(Docs::new(stored.len(), fields)), context)
     }
 }

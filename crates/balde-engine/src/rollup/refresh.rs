@@ -2,22 +2,25 @@
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
-use balde_query::{Batches, Context, Result};
+use balde_query::{Batches, Code, Context, Filter, Result, error};
 use balde_store::{Change, Destination, Removal};
 use balde_value::{Fields, Value, Vector};
 
 use super::plan::Plan;
 use super::progress::Times;
-use super::{PERIOD, Rollup, all_of, overlap, period_of, with_periods};
+use super::{PERIOD, Rollup, all_of, overlap, period_of, to_stored};
 use crate::database::Storage;
-use crate::measurements::{Measurements, checked_rows};
+use crate::measurements::{Measurements, rows_of_any_size};
 use crate::scan::{Place, SeriesSource};
 use crate::write::STEP_BYTES;
 use crate::{Collection, Database, Stored};
 
 /// About how many of the source's rows one step reads.
 const STEP_ROWS: f64 = 16e6;
+const MAX_HALVINGS: u32 = 32;
+const REST_AFTER_FAILURE_MS: i64 = 60_000;
 
 /// One rollup's turn to change what it has stored.
 struct Work<'a> {
@@ -30,9 +33,11 @@ struct Work<'a> {
 impl Work<'_> {
     /// Commits states, in place of `removals`.
     fn commit(&self, states: &Vector, removals: Vec<Removal>, changes: Vec<Change>) -> Result<()> {
-        let (Measurements { generation, fields, .. }, packed) =
-            (&self.rollup.states, with_periods(self.plan, states).pack());
-        let rows = checked_rows(&Vec::from_iter(packed.iter().map(|tagged| &tagged[1..])), fields)?;
+        let Measurements { generation, fields, .. } = &self.rollup.states;
+        let packed = to_stored(self.plan, states, Some(self.plan.query.finish(states, &self.context)?));
+        // A state may be larger than a document.
+        let rows = rows_of_any_size(&Vec::from_iter(packed.iter().map(|tagged| &tagged[1..])), fields)?;
+        let rows = rows.ok_or_else(|| error!(Code::OVERFLOW, "a group is nested too deep to be stored"))?;
         let to = Destination {
             collection: generation.id(),
             generation: generation.id(),
@@ -97,6 +102,7 @@ impl Work<'_> {
             return Ok(false);
         }
         let ready = i64::MIN..=plan.around(busy_ms).start().saturating_sub(1);
+        let (mut outcome, mut tries) = (Ok(()), MAX_HALVINGS);
         let mut left_ms = sizes.times.width() * STEP_ROWS / sizes.rows.max(1) as f64;
         for mut times in missing.iter().map(|times| overlap(times, &ready)).filter(|times| !times.is_empty())
         {
@@ -106,14 +112,36 @@ impl Work<'_> {
                 times =
                     overlap(&times, &(i64::MIN..=*plan.around(first.saturating_add(left_ms as i64)).end()));
             }
-            let rows = (series.pause(), self.begin(series, &times)?).1;
-            self.store(&rows, &times)?;
+            outcome = outcome.and(self.store_or_halve(series, &times, &mut tries));
             left_ms -= width_ms;
             if left_ms < 0.0 {
-                return Ok(true);
+                break;
             }
         }
-        Ok(false)
+        outcome.map(|()| left_ms < 0.0)
+    }
+
+    fn store_now(&self, series: &Measurements, times: &Times) -> Result<()> {
+        let paused = series.pause();
+        let rows = self.begin(series, times)?;
+        drop(paused);
+        self.store(&rows, times)
+    }
+
+    /// If the pipeline fails on some row, the periods around that one are still stored.
+    fn store_or_halve(&self, series: &Measurements, times: &Times, tries: &mut u32) -> Result<()> {
+        let Err(error) = self.store_now(series, times) else { return Ok(()) };
+        let held = series.generation.sizes().times;
+        let (first, last) = overlap(times, &(held.min..=held.max)).into_inner();
+        let middle = *self.plan.around(first.midpoint(last)).end();
+        let middle = if middle < last { middle } else { *self.plan.around(first).end() };
+        if *tries > 0 && middle < last && first <= last {
+            *tries -= 1;
+            for half in [*times.start()..=middle, middle + 1..=*times.end()] {
+                _ = self.store_or_halve(series, &half, tries);
+            }
+        }
+        Err(error)
     }
 
     /// Seals every period up to the one that holds `ms`.
@@ -121,8 +149,7 @@ impl Work<'_> {
         let sealed = i64::MIN..=*self.plan.around(ms).end();
         // Writers wait only for what they changed during the first round.
         for times in self.missing(series, &sealed)? {
-            let rows = (series.pause(), self.begin(series, &times)?).1;
-            self.store(&rows, &times)?;
+            self.store_now(series, &times)?;
         }
         let _paused = series.pause();
         for times in self.missing(series, &sealed)? {
@@ -147,8 +174,7 @@ impl Work<'_> {
             (plan.filter(PERIOD, &(period..=period))?, rollup.states.generation.pin_segments());
         let (mut states, mut removals) =
             (vec![Vector::from_values(late.into_iter().map(Value::from).collect())], Vec::new());
-        let stored =
-            rollup.states.stored_source(&database.store, balde_query::Filter::ALWAYS, &filter, context)?;
+        let stored = rollup.states.stored_source(&database.store, Filter::ALWAYS, &filter, context)?;
         stored.search(Place::Stored, &filter, context, |found| {
             states.push(found.documents(&Fields::All)?);
             removals.push(found.removal());
@@ -168,7 +194,7 @@ impl Rollup {
     ) -> Result<T> {
         let (_working, plan) = (self.working.lock(), self.plan(database)?);
         let work = Work { database, rollup: self, plan, context: Arc::new(database.context()) };
-        act(&work, self.source_now(database, plan)?).map_err(|cause| self.failed(cause))
+        act(&work, self.source_now(database, plan)).map_err(|cause| self.failed(cause))
     }
 
     /// Deletes the periods before this one.
@@ -192,7 +218,12 @@ impl Database {
         let refresh = |rollup: Arc<Rollup>| {
             let is_dropped = || !self.rollups_of(&rollup.source).iter().any(|own| Arc::ptr_eq(own, &rollup));
             let is_behind = rollup.work(self, |work, series| {
-                Ok(work.merge_late()? | series.map_or(Ok(false), |series| work.catch_up(&series))?)
+                let (has_late, is_resting) =
+                    (work.merge_late()?, self.now_ms() < rollup.resting_until_ms.load(Relaxed));
+                let rest =
+                    |_: &_| rollup.resting_until_ms.store(self.now_ms() + REST_AFTER_FAILURE_MS, Relaxed);
+                let series = series.filter(|_| !is_resting);
+                Ok(has_late | series.map_or(Ok(false), |series| work.catch_up(&series)).inspect_err(rest)?)
             });
             is_behind.or_else(|error| if is_dropped() { Ok(false) } else { Err(error) })
         };

@@ -256,7 +256,7 @@ pub(crate) fn check_document(document: &[u8]) -> Result<Option<Error>> {
 }
 
 /// Whether an error is the whole command's, and not one statement's.
-fn ends_write(error: &Error) -> bool {
+pub(crate) fn ends_write(error: &Error) -> bool {
     let storage =
         [Code::OPERATION_FAILED, Code::OUT_OF_DISK_SPACE, Code::DATA_CORRUPTION, Code::SHUTDOWN_IN_PROGRESS];
     storage.contains(&error.code)

@@ -196,6 +196,7 @@ fn a_rollup_outlives_its_rows_until_its_own_expiry() {
         let sealed = [doc! {"$match": doc! {"_id.hour": between(0, now_ms - KEPT_MS[0])}}];
         let before = read(&harness, "hourly", &sealed);
         harness.database().drop_collection(&harness.name).unwrap();
+        harness.insert(&[doc! {"t": Value::Date(now_ms)}]);
         harness.restart(false);
         assert!(!before.is_empty() && read(&harness, "hourly", &sealed) == before);
     }
@@ -238,4 +239,29 @@ fn other_pipelines_are_refused_with_the_reason() {
         let message = create(&harness, "refused", &pipeline, doc! {}).unwrap_err().message;
         assert!(message.contains(reason), "{message}");
     }
+}
+
+#[test]
+fn a_row_that_fails_or_a_huge_group_keeps_no_other_period_from_being_stored() {
+    let harness = Harness::new(Config::for_memory(256 << 20));
+    let ratio = doc! {"$sum": doc! {"$divide": Value::from_iter([1.into(), Value::from("$v")])}};
+    let group =
+        doc! {"$group": doc! {"_id": by("hour"), "ratio": ratio, "texts": doc! {"$addToSet": "$text"}}};
+    create(&harness, "hourly", &[group, doc! {"$set": doc! {"texts": doc! {"$size": "$texts"}}}], doc! {})
+        .unwrap();
+    harness
+        .insert(&Vec::from_iter((0..50).map(|hour| doc! {"t": Value::Date(hour * HOUR_MS), "v": hour - 20})));
+    harness.insert(&Vec::from_iter(
+        (0..18).map(|n| doc! {"t": Value::Date(0), "v": 1, "text": format!("{n}{}", "x".repeat(1 << 20))}),
+    ));
+    assert!(harness.database().refresh_rollups().unwrap_err().message.contains("test.hourly"));
+    let stored =
+        harness.database().statistics(&harness.database().existing(&name("hourly")).unwrap()).unwrap();
+    // The last period is still being written.
+    assert_eq!(stored.documents, 48);
+    harness.database().close().unwrap();
+    assert_eq!(
+        *read(&harness, "hourly", &[doc! {"$match": doc! {"_id": Value::Date(0)}}])[0].field("texts"),
+        18.into()
+    );
 }

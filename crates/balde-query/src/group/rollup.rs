@@ -5,7 +5,7 @@ use std::sync::Arc;
 use balde_value::vector::Docs;
 use balde_value::{Fields, Str, Value, Vector};
 
-use super::{Group, Groups, OrderUse, STATES};
+use super::{Group, Groups, OrderUse, Output, STATES};
 use crate::expr::{Expr, Scope, Variation};
 use crate::pipeline::trace;
 use crate::stages::Stage;
@@ -37,6 +37,9 @@ fn mentions(value: &Value, word: &str) -> bool {
 }
 
 impl Rollup {
+    /// The field, beside `_id`, of a row of states.
+    pub const STATES: &str = STATES;
+
     /// How many of a rollup's stages are its own. The others run on what it gives.
     pub fn stage_count(specifications: &[Value]) -> Result<usize> {
         let place = specifications.iter().position(|stage| !stage.field("$group").is_missing());
@@ -129,25 +132,25 @@ impl Rollup {
         Pipeline::new(vec![Stage::Group(Group { takes_states: true, gives_states, ..self.group.clone() })])
     }
 
-    /// What has to be read of stored states.
-    pub fn state_fields(&self) -> Fields {
-        let mut fields = Fields::of(&["_id".into()]);
-        self.group.outputs.iter().for_each(|output| fields.add(&[STATES.into(), output.name.clone()]));
-        fields
+    /// Those of the `$group` beside `_id`, in order.
+    pub fn output_names(&self) -> impl Iterator<Item = &Str> {
+        self.group.outputs.iter().map(|output| &output.name)
     }
 
-    /// The results of states that each have a key of their own, so that none has to be looked up.
+    /// The outputs of states that each have a key of their own.
     pub fn finish(&self, rows: &Vector, context: &Arc<Context>) -> Result<Vector> {
         let (keys, states, groups) = (rows.field("_id"), rows.field(STATES), Groups::one_each(rows.len()));
-        let mut fields = vec![("_id".into(), keys.clone())];
-        for output in &self.group.outputs {
+        let finish = |output: &Output| {
             let mut accumulator = output.aggregate.start(context);
             if let Some(n) = output.aggregate.n() {
                 accumulator.begin(&n.evaluate(&Scope::new(&keys, context))?)?;
             }
             accumulator.merge(&groups, &states.field(&output.name))?;
-            fields.push((output.name.clone(), accumulator.finish()?));
-        }
-        Ok(Vector::Docs(Docs::new(rows.len(), fields)))
+            Ok((output.name.clone(), accumulator.finish()?))
+        };
+        Ok(Vector::Docs(Docs::new(
+            rows.len(),
+            self.group.outputs.iter().map(finish).collect::<Result<Vec<_>>>()?,
+        )))
     }
 }
