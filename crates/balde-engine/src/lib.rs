@@ -42,7 +42,7 @@ use balde_query::{Code, Error};
 
 pub use self::catalog::{Entry, IndexEntry};
 pub use self::changes::{ChangeStream, Watched};
-pub use self::database::{Collection, Config, Database, IndexCounts, Statistics};
+pub use self::database::{Collection, Config, Database, Fault, IndexCounts, Loss, Statistics};
 pub use self::definition::Definition;
 pub use self::namespace::Namespace;
 pub use self::ordinary::Hint;

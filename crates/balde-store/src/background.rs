@@ -41,7 +41,8 @@ impl Workers {
                 })
                 .expect("a thread can be started")
         };
-        Workers(vec![spawn("flush", flush), spawn("compact", compact), spawn("sync", sync)])
+        let start = || vec![spawn("flush", flush), spawn("compact", compact), spawn("sync", sync)];
+        Workers(shared.limits.has_threads.then(start).unwrap_or_default())
     }
 
     /// Waits for the threads, which end once the store is closed.
@@ -61,11 +62,12 @@ fn flush(shared: &Shared) {
     while !ledger.is_closed {
         let due = shared.due_for_flush(&ledger);
         let result = MutexGuard::unlocked(&mut ledger, || {
+            // First, because what it frees may be the room that a flush needs.
+            report("deleting old segments", &shared.sweep());
             let flushed = due.iter().try_for_each(|generation| shared.flush(generation));
             report("a flush", &flushed);
             let trimmed = shared.trim_log(false);
             report("trimming the log", &trimmed);
-            report("deleting old segments", &shared.sweep());
             flushed.and(trimmed)
         });
         ledger.flush_error = result.err();

@@ -63,7 +63,10 @@ impl Blobs for LocalBlobs {
 
     fn delete(&self, name: Uuid) -> Result<()> {
         let path = self.path(name);
-        self.disk.remove(&path).at(&path)
+        self.disk
+            .remove(&path)
+            .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+            .at(&path)
     }
 
     fn path(&self, name: Uuid) -> PathBuf {

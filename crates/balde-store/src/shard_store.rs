@@ -10,10 +10,11 @@ use balde_value::codec::Reader;
 use parking_lot::Mutex;
 
 use crate::disk::Disk;
-use crate::error::{Error, Result};
+use crate::error::{AtFile, Error, Result};
 use crate::kv::{Kv, KvRead};
 use crate::log::{Entry, Log, LogFile, Position};
 use crate::record::{self, Parsed};
+use crate::reserve::Reserve;
 use crate::{Change, Clock, Destination, Limits, Lsn, Record, Rows};
 
 /// A record that has a [`Change::Note`].
@@ -29,6 +30,10 @@ pub trait ShardStore: Send + Sync {
     fn append(&self, record: Record) -> Result<Lsn>;
     fn sync(&self, lsn: Lsn) -> Result<()>;
     fn last_lsn(&self) -> Lsn;
+    /// Fails while there is room only for what frees some. A write that adds data must ask first.
+    fn check_room(&self) -> Result<()>;
+    /// Says that nothing more will be written.
+    fn close(&self);
 
     /// Reads that see each commit as it is made.
     fn latest(&self) -> &dyn KvRead;
@@ -84,6 +89,8 @@ const IDLE_TIME: Duration = Duration::from_millis(500);
 pub struct LocalShardStore {
     log: Log,
     kv: Kv,
+    disk: Arc<dyn Disk>,
+    reserve: Reserve,
     limits: Limits,
     clock: Arc<dyn Clock>,
     followed_ms: AtomicI64,
@@ -112,6 +119,7 @@ impl LocalShardStore {
         limits: Limits,
     ) -> Result<LocalShardStore> {
         let (kv_dir, log_dir): (PathBuf, PathBuf) = (dir.join("kv"), dir.join("log"));
+        let reserve = Reserve::new(disk.clone(), dir);
         let kv = Kv::open(kv_dir.clone(), limits.kv_cache_bytes)?;
         let (applied_lsn, log_start) = match kv.get(CHECKPOINT_KEY)? {
             None => (0, 1),
@@ -130,7 +138,7 @@ impl LocalShardStore {
             Ok(())
         };
         let log = Log::open(
-            disk,
+            disk.clone(),
             clock.clone(),
             log_dir.clone(),
             limits.log_file_bytes,
@@ -144,7 +152,11 @@ impl LocalShardStore {
             return Err(Error::corrupt(log_dir, 0, reason));
         }
         let followed = kv.get(FOLLOWED_KEY)?.and_then(|bytes| bytes.try_into().ok());
+        // A full disk must not keep the data from being read or dropped.
+        _ = reserve.check();
         Ok(LocalShardStore {
+            disk,
+            reserve,
             followed_ms: followed.map_or(i64::MIN, i64::from_le_bytes).into(),
             clock,
             log,
@@ -189,11 +201,18 @@ impl LocalShardStore {
         last_used.elapsed() >= IDLE_TIME
     }
 
+    fn flush_keys(&self) -> Result<()> {
+        let cross = || self.disk.cross_boundary().at(Path::new("kv"));
+        let flushed = cross().and_then(|()| self.kv.flush_sealed()).and_then(|()| cross());
+        self.reserve.spend_on(&flushed);
+        flushed
+    }
+
     /// Writes the tree's changes to its own files, so that the log is not needed for them.
     fn checkpoint(&self, log_start: Lsn) -> Result<()> {
         // What a failed checkpoint left goes first, or each attempt would seal one more buffer.
         self.log.sync(self.log.last_lsn())?;
-        self.kv.flush_sealed()?;
+        self.flush_keys()?;
         let appending = self.appending.lock();
         let applied_lsn = self.log.last_lsn();
         let value = [applied_lsn, log_start].map(u64::to_le_bytes).concat();
@@ -202,14 +221,15 @@ impl LocalShardStore {
         drop(appending);
         // The tree must never hold a change that the log could still lose.
         self.log.sync(applied_lsn)?;
-        self.kv.flush_sealed()
+        self.flush_keys()
     }
 }
 
 impl ShardStore for LocalShardStore {
     fn append(&self, mut record: Record) -> Result<Lsn> {
         let _appending = self.appending.lock();
-        let lsn = self.log.append(&mut record.frame)?;
+        let first = self.log.append(&mut record.frame);
+        let lsn = if self.reserve.spend_on(&first) { self.log.append(&mut record.frame) } else { first }?;
         self.kv.apply(&record.changes);
         Ok(lsn)
     }
@@ -220,6 +240,14 @@ impl ShardStore for LocalShardStore {
 
     fn last_lsn(&self) -> Lsn {
         self.log.last_lsn()
+    }
+
+    fn check_room(&self) -> Result<()> {
+        self.reserve.check()
+    }
+
+    fn close(&self) {
+        self.reserve.release();
     }
 
     fn latest(&self) -> &dyn KvRead {
@@ -297,6 +325,10 @@ impl ShardStore for LocalShardStore {
             *last_grown = (last_lsn, Instant::now());
         }
         let limit_bytes = if last_grown.1.elapsed() < QUIET_TIME { self.limits.log_bytes } else { 0 };
+        if self.reserve.is_spent() {
+            // Rows take less room in segments than in the log.
+            return Lsn::MAX;
+        }
         let mut newer_bytes = 0;
         for LogFile { first_lsn, bytes, .. } in self.log.files().into_iter().rev() {
             newer_bytes += bytes;
@@ -308,7 +340,7 @@ impl ShardStore for LocalShardStore {
     }
 
     fn trim(&self, lsn: Lsn, now: bool) -> Result<()> {
-        let mut log_start = self.log_start.lock();
+        let (mut log_start, now) = (self.log_start.lock(), now || self.reserve.check().is_err());
         if now {
             self.log.close_file()?;
         }

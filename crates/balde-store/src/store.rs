@@ -37,6 +37,8 @@ pub struct Limits {
     /// How much of the log is kept for those who follow it, and for how long.
     pub history_bytes: u64,
     pub history_ms: i64,
+    /// Without threads of its own, the store flushes, merges and trims only when it is told to.
+    pub has_threads: bool,
 }
 
 impl Limits {
@@ -55,6 +57,7 @@ impl Limits {
             log_file_bytes: 32 << 20,
             history_bytes: 1 << 30,
             history_ms: 86_400_000,
+            has_threads: true,
         }
     }
 }
@@ -215,6 +218,7 @@ impl Store {
     }
 
     pub fn check_writable(&self) -> Result<()> {
+        self.shared.shard.check_room()?;
         let flush_error = self.shared.ledger.lock().flush_error.clone();
         flush_error.map_or_else(|| self.shared.shard.sync(self.shared.shard.last_lsn()), Err)
     }
@@ -280,6 +284,7 @@ impl Store {
         if !self.stop() {
             return Ok(());
         }
+        self.shared.shard.close();
         let unflushed: Vec<_> = self.shared.ledger.lock().unflushed.values().cloned().collect();
         unflushed.iter().try_for_each(|generation| self.shared.flush_all(generation))?;
         self.shared.sweep()?;

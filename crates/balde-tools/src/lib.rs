@@ -17,6 +17,8 @@ mod ranges;
 mod time;
 mod writer;
 
+pub use self::time::to_text as time_to_text;
+
 pub trait Report: std::fmt::Display + serde::Serialize {
     /// Why the command has failed, though there is something to report.
     fn failure(&self) -> Option<String> {

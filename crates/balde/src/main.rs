@@ -1,5 +1,6 @@
 //! The `balde` command.
 
+mod check;
 mod serve;
 
 use std::io::{self, Write};
@@ -23,6 +24,8 @@ struct Arguments {
 enum Command {
     /// Run the server
     Serve(serve::Flags),
+    /// Verify a data folder, and set aside what is damaged
+    Check(Tool<check::Options>),
     /// Load files into a time series, which is designed from them
     Import(Tool<import::Options>),
     /// Write a collection to a Parquet, CSV or JSON Lines file
@@ -62,6 +65,7 @@ impl<T: Args> Tool<T> {
 fn main() -> ExitCode {
     let result = match Arguments::parse().command {
         Command::Serve(flags) => serve::run(&flags, Arguments::command()),
+        Command::Check(tool) => tool.run(check::run, io::stdout()),
         Command::Import(tool) => tool.run(import::run, io::stdout()),
         Command::Export(tool) if tool.options.is_piped() => tool.run(export::run, io::stderr()),
         Command::Export(tool) => tool.run(export::run, io::stdout()),

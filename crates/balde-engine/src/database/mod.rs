@@ -1,5 +1,6 @@
 //! The database: opening a folder, and finding its collections.
 
+mod check;
 mod collections;
 mod expiry;
 mod indexing;
@@ -20,6 +21,7 @@ use hashbrown::{HashMap, HashSet};
 use parking_lot::{Condvar, Mutex, RwLock};
 use uuid::Uuid;
 
+pub use self::check::{Fault, Loss};
 pub use self::indexing::IndexCounts;
 pub use self::statistics::Statistics;
 use crate::catalog::{Catalog, Entry, IndexEntry, IndexState, KvCatalog, Swap};
@@ -144,7 +146,12 @@ pub struct Database {
     clock: Arc<dyn Clock>,
     latest: expiry::Latest,
     /// Last, so that the lock outlives everything that writes to the folder.
-    _folder: Folder,
+    folder: Folder,
+}
+
+/// Deleting keys takes room. Those that are left belong to no collection, and go at the next start.
+fn unless_disk_is_full(error: balde_query::Error) -> Result<()> {
+    if error.code == Code::OUT_OF_DISK_SPACE { Ok(()) } else { Err(error) }
 }
 
 /// Puts a collection, or none, in place of the one that is under a name, if any.
@@ -167,7 +174,7 @@ impl Database {
         for orphan in
             Keyspace::all(shard.latest())?.into_iter().filter(|keyspace| !known.contains(&keyspace.0))
         {
-            orphan.purge(&store)?;
+            orphan.purge(&store).or_else(unless_disk_is_full)?;
         }
         Rollup::purge(&store, |id| !known.contains(&id))?;
         let database = Database {
@@ -180,8 +187,7 @@ impl Database {
             indexing: Default::default(),
             query_memory: MemoryPool::new(query_bytes, folder.path().into()),
             clock,
-
-            _folder: folder,
+            folder,
         };
         let mut generations = generations.into_iter();
         for (name, entry) in entries {
@@ -350,7 +356,7 @@ impl Database {
         for old in replacements.iter().filter_map(|(_, old, _)| *old) {
             match (&old.storage, is_kept(old)) {
                 (Storage::Table(table), true) => table.retire_version(old.entry.version),
-                (Storage::Table(table), false) => table.delete(&self.store)?,
+                (Storage::Table(table), false) => table.delete(&self.store).or_else(unless_disk_is_full)?,
                 (Storage::Series(series), false) => {
                     self.store.drop_generation(&series.generation).stored()?
                 }

@@ -112,6 +112,11 @@ impl Rollup {
         Ok(())
     }
 
+    /// Has every period that can be computed again be so.
+    pub fn forget_unsealed(&self, database: &Database) -> Result<()> {
+        self.save(database, &mut *self.progress(database)?, |progress| _ = progress.follow(Uuid::nil()))
+    }
+
     fn plan(&self, database: &Database) -> Result<&Arc<Plan>> {
         if let Some(plan) = self.plan.get() {
             return Ok(plan);

@@ -273,6 +273,12 @@ impl Database {
     /// Runs statements in order. A collection that does not exist is made, as an ordinary one,
     /// by the first that may put a document in it.
     pub fn write(&self, write: &Write, statements: &[(Namespace, Statement)]) -> Result<Report> {
+        let only_deletes = |(_, statement): &(_, Statement)| {
+            matches!(statement, Statement::Modify(Modify { action: Action::Delete, .. }))
+        };
+        if !statements.iter().all(only_deletes) {
+            self.store.shard().check_room().stored()?;
+        }
         let claim = write.attempt.map(|attempt| self.retries.claim(attempt));
         let report = claim.as_ref().map_or(Ok(Report::default()), Claim::earlier_report)?;
         let (errors, recorded) = (report.errors().count(), (report.done, report.effects.len()));

@@ -8,6 +8,7 @@ mod damage;
 mod duplicates;
 mod harness;
 mod ordinary;
+mod power_loss;
 mod rebuild;
 mod rollups;
 mod round_trip;

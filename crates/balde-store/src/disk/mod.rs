@@ -3,8 +3,8 @@
 //! Nothing is assumed to survive a power loss until it is synced: a file's bytes by
 //! [`File::sync`], and its name by [`Disk::sync_dir`].
 
-#[cfg(test)]
-pub(crate) mod simulated;
+#[cfg(any(test, feature = "simulation"))]
+pub mod simulated;
 
 use std::os::unix::fs::FileExt;
 use std::path::Path;
@@ -21,6 +21,12 @@ pub trait Disk: Send + Sync {
     fn create_dir(&self, path: &Path) -> io::Result<()>;
     fn list(&self, dir: &Path) -> io::Result<Vec<String>>;
     fn sync_dir(&self, dir: &Path) -> io::Result<()>;
+    fn free_bytes(&self, dir: &Path) -> io::Result<u64>;
+
+    /// Called before and after a library writes files of its own, so that a test can fail there.
+    fn cross_boundary(&self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 pub trait File: Send + Sync {
@@ -63,6 +69,10 @@ impl Disk for OsDisk {
 
     fn sync_dir(&self, dir: &Path) -> io::Result<()> {
         fs::File::open(dir)?.sync_all()
+    }
+
+    fn free_bytes(&self, dir: &Path) -> io::Result<u64> {
+        Ok(rustix::fs::statvfs(dir).map(|sizes| sizes.f_bavail.saturating_mul(sizes.f_frsize))?)
     }
 }
 

@@ -1,11 +1,11 @@
-//! A disk in memory that stops working at a chosen step, and then loses or tears whatever was
-//! not synced.
+//! A disk in memory that fails at a chosen step, for once or for good, and at a power loss drops,
+//! tears and reorders whatever was not synced.
 
 use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
@@ -13,56 +13,87 @@ use super::{Disk, File};
 
 type Names = BTreeMap<PathBuf, Arc<SimFile>>;
 
+/// Each write, sync, and change of a name is a step.
+#[derive(Clone, Copy)]
+pub struct Faults {
+    /// From this step on, all fail.
+    pub crash: i64,
+    /// This step alone fails.
+    pub hiccup: i64,
+    /// Picks the files and folders whose syncs do nothing, to show that a test needs them.
+    pub is_never_synced: fn(&Path) -> bool,
+}
+
 pub struct SimDisk {
-    steps_left: Arc<AtomicI64>,
+    steps: Arc<Steps>,
     names: Mutex<Names>,
     synced_names: Mutex<Names>,
 }
 
+struct Steps {
+    faults: Faults,
+    taken: AtomicI64,
+}
+
 struct SimFile {
-    steps_left: Arc<AtomicI64>,
+    steps: Arc<Steps>,
+    is_ever_synced: bool,
     bytes: Mutex<Vec<u8>>,
     synced_bytes: Mutex<Vec<u8>>,
 }
 
-fn step(steps_left: &AtomicI64) -> io::Result<()> {
-    if steps_left.fetch_sub(1, Ordering::Relaxed) > 0 {
-        Ok(())
-    } else {
-        Err(io::Error::other("the power is off"))
+impl Faults {
+    pub const NONE: Faults = Faults { crash: i64::MAX, hiccup: -1, is_never_synced: |_| false };
+}
+
+impl Steps {
+    fn take(&self) -> io::Result<()> {
+        match self.taken.fetch_add(1, Relaxed) {
+            step if step >= self.faults.crash => Err(io::Error::other("the power is off")),
+            step if step == self.faults.hiccup => Err(io::Error::other("the disk failed once")),
+            _ => Ok(()),
+        }
     }
 }
 
 impl SimDisk {
-    pub fn new() -> Arc<SimDisk> {
-        SimDisk::crashing_at(i64::MAX)
-    }
-
-    pub fn crashing_at(step: i64) -> Arc<SimDisk> {
+    pub fn new(faults: Faults) -> Arc<SimDisk> {
         Arc::new(SimDisk {
-            steps_left: Arc::new(step.into()),
+            steps: Steps { faults, taken: 0.into() }.into(),
             names: Mutex::default(),
             synced_names: Mutex::default(),
         })
     }
 
     pub fn has_crashed(&self) -> bool {
-        self.steps_left.load(Ordering::Relaxed) < 0
+        self.steps.taken.load(Relaxed) > self.steps.faults.crash
     }
 
-    /// The disk after a power loss: each unsynced sector is there or not, as `seed` decides.
-    pub fn reboot(&self, seed: u64) -> Arc<SimDisk> {
+    fn file(&self, path: &Path, bytes: Vec<u8>) -> Arc<SimFile> {
+        let (steps, is_ever_synced) = (self.steps.clone(), !(self.steps.faults.is_never_synced)(path));
+        Arc::new(SimFile { steps, is_ever_synced, synced_bytes: bytes.clone().into(), bytes: bytes.into() })
+    }
+
+    /// The disk after a power loss: each unsynced sector and name is there or not, as `seed` decides.
+    pub fn reboot(&self, seed: u64, faults: Faults) -> Arc<SimDisk> {
         const SECTOR_BYTES: usize = 64;
-        let (disk, mut rng) = (SimDisk::new(), fastrand::Rng::with_seed(seed));
-        for (path, file) in self.synced_names.lock().iter() {
-            let mut bytes = file.synced_bytes.lock().clone();
-            for (index, sector) in file.bytes.lock().chunks(SECTOR_BYTES).enumerate().filter(|_| rng.bool()) {
+        let disk = SimDisk::new(faults);
+        let (names, synced_names) = (self.names.lock(), self.synced_names.lock());
+        for path in synced_names.keys().chain(names.keys().filter(|path| !synced_names.contains_key(*path))) {
+            // A segment's name is random, so it is a file's size that decides its fate under a seed.
+            let size = names.get(path).unwrap_or_else(|| &synced_names[path]).bytes.lock().len();
+            let mut rng = fastrand::Rng::with_seed(seed ^ size as u64);
+            let Some(file) = if rng.bool() { &names } else { &synced_names }.get(path) else { continue };
+            let (mut bytes, kept_share) =
+                (file.synced_bytes.lock().clone(), [0.0, 0.5, 0.98, 1.0][rng.usize(..4)]);
+            for (index, sector) in
+                file.bytes.lock().chunks(SECTOR_BYTES).enumerate().filter(|_| rng.f64() < kept_share)
+            {
                 let start = index * SECTOR_BYTES;
                 bytes.resize(bytes.len().max(start + sector.len()), 0);
                 bytes[start..][..sector.len()].copy_from_slice(sector);
             }
-            let copy = disk.create(path).unwrap();
-            copy.write_at(0, &bytes).and_then(|()| copy.sync()).unwrap();
+            disk.names.lock().insert(path.clone(), disk.file(path, bytes));
         }
         *disk.synced_names.lock() = disk.names.lock().clone();
         disk
@@ -71,9 +102,8 @@ impl SimDisk {
 
 impl Disk for SimDisk {
     fn create(&self, path: &Path) -> io::Result<Arc<dyn File>> {
-        step(&self.steps_left)?;
-        let steps_left = self.steps_left.clone();
-        let file = Arc::new(SimFile { steps_left, bytes: Mutex::default(), synced_bytes: Mutex::default() });
+        self.steps.take()?;
+        let file = self.file(path, Vec::new());
         self.names.lock().insert(path.into(), file.clone());
         Ok(file)
     }
@@ -83,7 +113,7 @@ impl Disk for SimDisk {
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
-        step(&self.steps_left)?;
+        self.steps.take()?;
         let mut names = self.names.lock();
         let file = names.remove(from).ok_or(io::ErrorKind::NotFound)?;
         names.insert(to.into(), file);
@@ -91,7 +121,7 @@ impl Disk for SimDisk {
     }
 
     fn remove(&self, path: &Path) -> io::Result<()> {
-        step(&self.steps_left)?;
+        self.steps.take()?;
         self.names.lock().remove(path).map(drop).ok_or(io::ErrorKind::NotFound.into())
     }
 
@@ -105,11 +135,22 @@ impl Disk for SimDisk {
     }
 
     fn sync_dir(&self, dir: &Path) -> io::Result<()> {
-        step(&self.steps_left)?;
+        self.steps.take()?;
+        if (self.steps.faults.is_never_synced)(dir) {
+            return Ok(());
+        }
         let mut synced = self.synced_names.lock();
         synced.retain(|path, _| !path.starts_with(dir));
         synced.extend(self.names.lock().clone().into_iter().filter(|(path, _)| path.starts_with(dir)));
         Ok(())
+    }
+
+    fn free_bytes(&self, _: &Path) -> io::Result<u64> {
+        Ok(u64::MAX)
+    }
+
+    fn cross_boundary(&self) -> io::Result<()> {
+        self.steps.take()
     }
 }
 
@@ -124,17 +165,19 @@ impl File for SimFile {
     }
 
     fn write_at(&self, offset: u64, data: &[u8]) -> io::Result<()> {
-        step(&self.steps_left)?;
-        let mut bytes = self.bytes.lock();
+        let (outcome, mut bytes) = (self.steps.take(), self.bytes.lock());
+        let data = if outcome.is_ok() { data } else { &data[..data.len() / 2] };
         let len = bytes.len().max(offset as usize + data.len());
         bytes.resize(len, 0);
         bytes[offset as usize..][..data.len()].copy_from_slice(data);
-        Ok(())
+        outcome
     }
 
     fn sync(&self) -> io::Result<()> {
-        step(&self.steps_left)?;
-        *self.synced_bytes.lock() = self.bytes.lock().clone();
+        self.steps.take()?;
+        if self.is_ever_synced {
+            self.synced_bytes.lock().clone_from(&self.bytes.lock());
+        }
         Ok(())
     }
 }
