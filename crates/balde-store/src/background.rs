@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use parking_lot::MutexGuard;
 
+use crate::Record;
 use crate::error::Result;
 use crate::store::Shared;
 
@@ -96,9 +97,16 @@ fn compact(shared: &Shared) {
 }
 
 fn sync(shared: &Shared) {
+    let (mut synced_lsn, mut witness_lsn) = (shared.shard.last_lsn(), shared.shard.last_lsn());
     while !shared.ledger.lock().is_closed {
+        let last_lsn = shared.shard.last_lsn();
+        if last_lsn == synced_lsn && last_lsn != witness_lsn {
+            // Only a later record shows that the last was synced, and so is damaged and not torn if it cannot be read.
+            witness_lsn = shared.shard.append(Record::new(Vec::new())).unwrap_or(last_lsn);
+        }
         // A failure poisons the log, which every later write reports.
-        _ = shared.shard.sync(shared.shard.last_lsn());
+        _ = shared.shard.sync(last_lsn);
+        synced_lsn = last_lsn;
         std::thread::sleep(SYNC_INTERVAL);
     }
 }

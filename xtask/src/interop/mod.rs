@@ -47,6 +47,7 @@ enum Part {
     Dumps,
     Transfers,
     Advice,
+    FullDisk,
     PymongoSuite,
     Differential,
 }
@@ -125,6 +126,13 @@ fn run_part(part: Part, pair: &mut Pair, servers: &Servers) -> Result<()> {
             .with(pair.balde.program().into())
             .with(tools::mongosh()?)
             .run_between(pair),
+        Part::FullDisk => {
+            let (python, script, balde) =
+                (tools::python()?, tools::python_sources().join("full_disk.py"), pair.balde.program());
+            let shell = tools::shell_in(tools::workspace())?;
+            jobs::output_of(xshell::cmd!(shell, "unshare --map-root-user --mount {python} {script} {balde}"))
+                .map(drop)
+        }
         Part::PymongoSuite => pymongo_suite::compare(pair),
         Part::Differential => {
             differential::compare(&differential::Plan::default(), &mut pair.mongod, &pair.balde)

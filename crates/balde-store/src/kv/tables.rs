@@ -1,5 +1,6 @@
 //! The key-value store's files, which lsm-tree writes, merges and reads.
 
+use std::io::ErrorKind::{InvalidData, InvalidInput, NotFound, UnexpectedEof};
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -84,7 +85,12 @@ impl Tree {
 
 fn describe<T>(dir: &std::path::Path, result: lsm_tree::Result<T>) -> Result<T> {
     result.or_else(|error| match error {
-        lsm_tree::Error::Io(error) => Err(error).at(dir),
+        // A damaged length or name shows as one of these.
+        lsm_tree::Error::Io(error)
+            if !matches!(error.kind(), NotFound | UnexpectedEof | InvalidInput | InvalidData) =>
+        {
+            Err(error).at(dir)
+        }
         other => Err(Error::corrupt(dir, 0, other)),
     })
 }

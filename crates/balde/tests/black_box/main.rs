@@ -18,6 +18,7 @@ mod operations;
 mod ordinary;
 mod plans;
 mod retry;
+mod sample_folder;
 mod scripts;
 mod settings;
 mod stopping;
