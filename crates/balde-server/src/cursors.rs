@@ -20,6 +20,8 @@ pub const IDLE_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 /// A cursor that asked for no timeout still ends with its session.
 const SESSION_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
+const MAX_CURSORS: usize = 10_000;
+
 /// How long a `getMore` waits for an event unless it says otherwise, and how often it looks whether it was killed.
 const WATCH_TIME: Duration = Duration::from_secs(1);
 const WATCH_SLICE: Duration = Duration::from_millis(50);
@@ -272,6 +274,12 @@ impl Cursor {
             write_element(out, "ns", &identity.namespace.as_str().into());
         });
         if matches!(is_open, Ok(true)) {
+            let has_room = wanted.field != FIRST_BATCH || cursors.count() < MAX_CURSORS;
+            ensure!(
+                has_room,
+                Code::EXCEEDED_MEMORY_LIMIT,
+                "{MAX_CURSORS} cursors are open already; close those that are not read"
+            );
             (self.time_left, self.last_used) = (spent(&self), Instant::now());
             cursors.park(self);
             command.has_open_cursor = true;

@@ -14,7 +14,7 @@ use crate::segment::encode;
 use crate::store::{Ledger, Shared};
 use crate::{Change, Generation, Record, Segment, manifest};
 
-const MAX_INLINE_BYTES: usize = 16 << 10;
+pub const MAX_INLINE_BYTES: usize = 16 << 10;
 
 /// New rows are the likeliest to be read, so this much of them stays cached without being asked for.
 const MAX_WARMED_BYTES: usize = 256 << 20;
@@ -143,8 +143,11 @@ impl Shared {
     /// Deletes the segments that are neither listed nor held by a snapshot. Any that a failure
     /// leaves behind are deleted at the next start.
     pub fn sweep(&self) -> Result<()> {
+        let mut ledger = self.ledger.lock();
+        let is_copied = Arc::strong_count(&ledger.backups) > 1;
         let unused: Vec<_> =
-            self.ledger.lock().retired.extract_if(.., |segment| Arc::strong_count(segment) == 1).collect();
+            ledger.retired.extract_if(.., |segment| !is_copied && Arc::strong_count(segment) == 1).collect();
+        drop(ledger);
         if unused.is_empty() {
             return Ok(());
         }

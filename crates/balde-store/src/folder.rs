@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use crate::disk::{Disk, OsDisk};
 use crate::error::{AtFile, Error, Result};
 
-const MARKER_FILE: &str = "BALDE";
+pub const MARKER_FILE: &str = "BALDE";
+pub const RESTORING_FILE: &str = "RESTORING";
 const MARKER_PREFIX: &str = "balde data folder, format ";
 const VERSION: u32 = 1;
 
@@ -29,6 +30,9 @@ impl Folder {
             return refuse(
                 "is a MongoDB data folder, which balde cannot read; choose an empty folder".into(),
             );
+        }
+        if names.iter().any(|name| name == RESTORING_FILE) {
+            return refuse("holds a restore that did not finish; empty it, and restore again".into());
         }
         let is_marked = names.iter().any(|name| name == MARKER_FILE);
         // File systems and desktops leave these in folders that are otherwise empty.

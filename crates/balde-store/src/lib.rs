@@ -9,6 +9,7 @@
 //! was synced before the log record that refers to it.
 
 mod background;
+mod backup;
 mod blobs;
 mod cache;
 mod clock;
@@ -33,6 +34,7 @@ mod segment;
 mod shard_store;
 mod store;
 
+pub use backup::{Backup, Object, restore};
 pub use blobs::{Blobs, LocalBlobs};
 pub use cache::Weigh;
 pub use clock::{Clock, SystemClock};

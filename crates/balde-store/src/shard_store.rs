@@ -81,6 +81,7 @@ pub trait ShardStore: Send + Sync {
 const CHECKPOINT_KEY: &[u8] = b"!checkpoint";
 /// Holds a recent time at which the log was followed.
 const FOLLOWED_KEY: &[u8] = b"!followed";
+pub const OWN_KEYS: [&[u8]; 2] = [CHECKPOINT_KEY, FOLLOWED_KEY];
 
 /// A log that has not grown for so long is cut down to its last file.
 const QUIET_TIME: Duration = Duration::from_secs(20);

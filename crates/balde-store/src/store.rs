@@ -89,6 +89,8 @@ pub(crate) struct Ledger {
     pub to_compact: HashMap<Uuid, Arc<Generation>>,
     /// Segments that are no longer listed. They are deleted once no snapshot holds them.
     pub retired: Vec<Arc<Segment>>,
+    /// Shared with each backup that is under way, during which no segment is deleted.
+    pub backups: Arc<()>,
     /// New segments whose pages were cached as they were written, oldest first, with their size.
     pub warmed: VecDeque<(Weak<Segment>, usize)>,
     /// Why the last flush failed. Writers get this instead of waiting for room.

@@ -3,6 +3,7 @@
 //! Each takes its options and gives a [`Report`], which can be printed for people or as JSON.
 
 pub mod advise;
+pub mod backup;
 mod client;
 pub mod consolidate;
 mod design;

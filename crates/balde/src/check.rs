@@ -8,18 +8,18 @@ use balde_engine::{Config, Database, Fault};
 use balde_tools::time_to_text;
 use serde::Serialize;
 
-const MEMORY_BYTES: usize = 1 << 30;
+pub const MEMORY_BYTES: usize = 1 << 30;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  balde check --dbpath /var/lib/balde --repair")]
 pub struct Options {
     /// The folder that holds the data. No server may be using it
     #[arg(long, env = "BALDE_DBPATH", default_value = "./balde-data")]
-    dbpath: PathBuf,
+    pub dbpath: PathBuf,
 
     /// Move damaged segments to the folder "damaged", and go on without their rows
     #[arg(long)]
-    repair: bool,
+    pub repair: bool,
 }
 
 #[derive(Serialize)]

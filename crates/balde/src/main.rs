@@ -1,13 +1,14 @@
 //! The `balde` command.
 
 mod check;
+mod restore;
 mod serve;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::{Result, anyhow};
-use balde_tools::{Report, advise, consolidate, export, import, migrate};
+use balde_tools::{Report, advise, backup, consolidate, export, import, migrate};
 use clap::{Args, CommandFactory, Parser, Subcommand};
 
 #[global_allocator]
@@ -24,6 +25,10 @@ struct Arguments {
 enum Command {
     /// Run the server
     Serve(serve::Flags),
+    /// Take a consistent copy of a running server
+    Backup(Tool<backup::Options>),
+    /// Make a data folder from a backup, and verify it
+    Restore(Tool<restore::Options>),
     /// Verify a data folder, and set aside what is damaged
     Check(Tool<check::Options>),
     /// Load files into a time series, which is designed from them
@@ -65,6 +70,8 @@ impl<T: Args> Tool<T> {
 fn main() -> ExitCode {
     let result = match Arguments::parse().command {
         Command::Serve(flags) => serve::run(&flags, Arguments::command()),
+        Command::Backup(tool) => tool.run(backup::run, io::stdout()),
+        Command::Restore(tool) => tool.run(restore::run, io::stdout()),
         Command::Check(tool) => tool.run(check::run, io::stdout()),
         Command::Import(tool) => tool.run(import::run, io::stdout()),
         Command::Export(tool) if tool.options.is_piped() => tool.run(export::run, io::stderr()),

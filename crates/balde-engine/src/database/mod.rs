@@ -1,5 +1,6 @@
 //! The database: opening a folder, and finding its collections.
 
+mod backup;
 mod check;
 mod collections;
 mod expiry;

@@ -52,6 +52,7 @@ pub enum Action {
     KillAnySession,
     Fsync,
     Shutdown,
+    Backup,
 }
 
 impl Action {
@@ -170,9 +171,9 @@ static BUILTINS: &[Builtin] = &[
     global("clusterManager", &[], &[]),
     global("hostManager", &[&[Compact]], &[MANAGE]),
     global("clusterAdmin", &[STATISTICS, &[Compact, DropDatabase]], &[MONITOR, MANAGE]),
-    with_logins(global("backup", &[READ], &[&[GetParameter, ListDatabases, ServerStatus]])),
+    with_logins(global("backup", &[READ], &[&[Backup, GetParameter, ListDatabases, ServerStatus]])),
     with_logins(global("restore", &[RESTORE, USER_ADMIN], &[&[GetParameter]])),
-    with_logins(global("root", &[READ, WRITE, DB_ADMIN, USER_ADMIN, STATISTICS], &[MONITOR, MANAGE])),
+    with_logins(global("root", &[READ, WRITE, DB_ADMIN, USER_ADMIN, STATISTICS], &[MONITOR, MANAGE, &[Backup]])),
 ];
 
 #[derive(Clone)]

@@ -9,6 +9,7 @@ use super::collections::passing;
 use crate::auth::{Action, Resource};
 use crate::command::Command;
 use crate::connection::Connection;
+use crate::cursors::Cursor;
 use crate::metrics::Kind;
 use crate::operation::Operation;
 
@@ -116,6 +117,21 @@ pub fn fsync(command: &mut Command) -> Result<Document> {
     command.options.finish()?;
     // The log is the one file that a write has to be in.
     command.database().sync().map(|()| doc! {"numFiles": 1})
+}
+
+/// What `balde backup` reads.
+pub fn backup(command: &mut Command) -> Result<Document> {
+    command.check_admin()?;
+    let has = command.options.array("has")?.unwrap_or_default();
+    command.options.finish()?;
+    let name =
+        |name: &Value| if let Value::Binary(_, bytes) = name { (**bytes).try_into().ok() } else { None };
+    let (stream, wanted) = (
+        command.database().backup(has.iter().filter_map(name))?,
+        super::read::first_batch(&Document::new())?,
+    );
+    let cursor = Cursor::new(command, "admin.$cmd.baldeBackup".into(), stream, command.new_context().into());
+    cursor.reply(command, wanted).map(|()| Document::new())
 }
 
 pub fn shut_down(command: &mut Command) -> Result<Document> {

@@ -120,6 +120,7 @@ pub static COMMANDS: &[Entry] = &[
     entry(&["profile"], OnDatabase(EnableProfiler), operations::profile),
     entry(&["currentOp"], Login, operations::current),
     entry(&["killOp"], Login, operations::kill),
+    entry(&["baldeBackup"], OnServer(Backup), operations::backup),
     entry(&["fsync"], OnServer(Fsync), operations::fsync),
     entry(&["shutdown"], OnServer(Shutdown), operations::shut_down),
 ];

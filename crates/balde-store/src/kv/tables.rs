@@ -2,13 +2,15 @@
 
 use std::io::ErrorKind::{InvalidData, InvalidInput, NotFound, UnexpectedEof};
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use balde_value::codec::Reader;
 use lsm_tree::compaction::Leveled;
 use lsm_tree::config::{PinningPolicy, RestartIntervalPolicy};
 use lsm_tree::{AbstractTree, AnyTree, Cache, Config, SeqNo, SequenceNumberCounter, Slice};
 use parking_lot::RwLock;
+use xxhash_rust::xxh3::xxh3_128;
 
 use super::buffer::{Buffer, Item};
 use crate::error::{AtFile, Error, Result};
@@ -36,6 +38,7 @@ pub struct Tables {
 
 impl Tree {
     pub fn open(dir: PathBuf, cache_bytes: usize) -> Result<Arc<Tree>> {
+        check_list_of_tables(&dir)?;
         let seqnos = SequenceNumberCounter::default();
         // A whole table's filter or index can be too large for the cache, and be read for each key.
         let config = Config::new(&dir, seqnos.clone(), SequenceNumberCounter::default())
@@ -83,7 +86,27 @@ impl Tree {
     }
 }
 
-fn describe<T>(dir: &std::path::Path, result: lsm_tree::Result<T>) -> Result<T> {
+/// The library writes this checksum, but never looks at it, and a damaged list could lose or reorder tables.
+fn check_list_of_tables(dir: &Path) -> Result<()> {
+    let pointer = dir.join("current");
+    if !pointer.exists() {
+        return Ok(());
+    }
+    let bytes = std::fs::read(&pointer).at(&pointer)?;
+    let mut reader = Reader(&bytes);
+    let (version, checksum) = reader
+        .u64()
+        .and_then(|version| Ok((version, reader.array()?)))
+        .map_err(|cause| Error::corrupt(&pointer, 0, cause))?;
+    let list = dir.join(format!("v{version}"));
+    let is_whole =
+        list.exists() && xxh3_128(&std::fs::read(&list).at(&list)?) == u128::from_le_bytes(checksum);
+    is_whole
+        .then_some(())
+        .ok_or_else(|| Error::corrupt(list, 0, format!("it is not what {} says", pointer.display())))
+}
+
+fn describe<T>(dir: &Path, result: lsm_tree::Result<T>) -> Result<T> {
     result.or_else(|error| match error {
         // A damaged length or name shows as one of these.
         lsm_tree::Error::Io(error)

@@ -86,3 +86,14 @@ fn a_cursor_reads_one_snapshot_through_inserts_and_compaction() -> Result<()> {
     assert!([first, rest].concat() == even);
     Ok(())
 }
+
+#[test]
+fn open_cursors_have_a_limit() -> Result<()> {
+    let (_server, mut client) = support::start(&[])?;
+    support::insert_readings(&mut client, 0..2)?;
+    let mut open = || client.run(DATABASE, doc! { "find": COLLECTION, "batchSize": 0 });
+    (0..10_000).try_for_each(|_| open().map(drop))?;
+    assert!(support::refusal(open()).message.contains("10000 cursors"));
+    assert_eq!(support::stored_numbers(&mut client)?, [0, 1]);
+    Ok(())
+}

@@ -2,6 +2,7 @@
 //!
 //! They share one test binary to keep link time low.
 
+mod backup;
 mod bad_input;
 mod change_streams;
 mod consolidate;
