@@ -173,7 +173,11 @@ static BUILTINS: &[Builtin] = &[
     global("clusterAdmin", &[STATISTICS, &[Compact, DropDatabase]], &[MONITOR, MANAGE]),
     with_logins(global("backup", &[READ], &[&[Backup, GetParameter, ListDatabases, ServerStatus]])),
     with_logins(global("restore", &[RESTORE, USER_ADMIN], &[&[GetParameter]])),
-    with_logins(global("root", &[READ, WRITE, DB_ADMIN, USER_ADMIN, STATISTICS], &[MONITOR, MANAGE, &[Backup]])),
+    with_logins(global(
+        "root",
+        &[READ, WRITE, DB_ADMIN, USER_ADMIN, STATISTICS],
+        &[MONITOR, MANAGE, &[Backup]],
+    )),
 ];
 
 #[derive(Clone)]
