@@ -93,8 +93,12 @@ fn a_time_series_follows_an_ordinary_collection() {
                 }
                 _ => {
                     let statement = statement(&mut generator, &mut rows);
-                    let [found, expected] =
-                        [&series, &model].map(|harness| format!("{:?}", harness.write(statement())));
+                    let [found, expected] = [&series, &model].map(|harness| {
+                        format!(
+                            "{:?}",
+                            balde_engine::Report { cluster_time: 0, ..harness.write(statement()) }
+                        )
+                    });
                     assert_eq!(found, expected, "seed {seed}, step {step}");
                 }
             }
