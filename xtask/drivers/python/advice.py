@@ -9,7 +9,6 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from pymongo import MongoClient
 
@@ -35,7 +34,11 @@ CASES: list[tuple[str, Callable[[Db], None]]] = [
 ]
 # For the fixes that save reading and not space: what is counted, and a typical query before and after.
 QUERIES = {
-    "identifier_among_measurements": ("nReturned", {"meta.site": 1, "sensorId": "s3"}, {"meta.sensorId": "s3"}),
+    "identifier_among_measurements": (
+        "nReturned",
+        {"meta.site": 1, "sensorId": "s3"},
+        {"meta.sensorId": "s3"},
+    ),
     "too_coarse": ("totalDocsExamined", designs.ten_minutes(30), designs.ten_minutes(30)),
 }
 
@@ -45,14 +48,20 @@ def disk_bytes(db: Db) -> int:
     for _ in range(3):
         db.client.admin.command("fsync")
     names = [name for name in db.list_collection_names() if not name.startswith("system.")]
-    sizes = [next(db[name].aggregate([{"$collStats": {"storageStats": {}}}]))["storageStats"] for name in names]
-    return sum(size["storageSize"] - size.get("freeStorageSize", 0) + size["totalIndexSize"] for size in sizes)
+    sizes = [
+        next(db[name].aggregate([{"$collStats": {"storageStats": {}}}]))["storageStats"] for name in names
+    ]
+    return sum(
+        size["storageSize"] - size.get("freeStorageSize", 0) + size["totalIndexSize"] for size in sizes
+    )
 
 
-def find_numbers(value: Any, name: str) -> list[int]:
+def find_numbers(value: object, name: str) -> list[int]:
     if isinstance(value, dict):
         return [value[name]] if name in value else find_numbers(list(value.values()), name)
-    return [number for part in value for number in find_numbers(part, name)] if isinstance(value, list) else []
+    return (
+        [number for part in value for number in find_numbers(part, name)] if isinstance(value, list) else []
+    )
 
 
 def rows_read(db: Db, name: str, counter: str, query: Document) -> float:
@@ -74,7 +83,9 @@ def wait_for_expiry(db: Db) -> None:
 class Adviser:
     def __init__(self, uri: str, binary: str, mongosh: str) -> None:
         self.uri, self.binary, self.client = uri, binary, MongoClient[Document](uri)
-        self.path = os.pathsep.join([str(Path(binary).parent), str(Path(mongosh).parents[2] / ".bin"), os.environ["PATH"]])
+        self.path = os.pathsep.join(
+            [str(Path(binary).parent), str(Path(mongosh).parents[2] / ".bin"), os.environ["PATH"]]
+        )
 
     def findings(self, db: Db | None) -> list[Document]:
         only = [] if db is None else ["--db", db.name]
@@ -82,7 +93,9 @@ class Adviser:
 
     def mend(self, finding: Document) -> None:
         fix = finding["fix"].replace("--apply", "--apply --drop-sources")
-        subprocess.run(fix, shell=True, check=True, env=os.environ | {"PATH": self.path}, stdout=subprocess.DEVNULL)
+        subprocess.run(
+            fix, shell=True, check=True, env=os.environ | {"PATH": self.path}, stdout=subprocess.DEVNULL
+        )
 
     def check(self, rule: str, design: Callable[[Db], None]) -> str | None:
         """Returns what is wrong."""
@@ -98,16 +111,29 @@ class Adviser:
         if rule == "no-retention":
             wait_for_expiry(db)
         if queries:
-            estimate, measured = finding["saving"]["readFactor"], read_before / rows_read(db, "readings_v2", queries[0], queries[2])
+            estimate, measured = (
+                finding["saving"]["readFactor"],
+                read_before / rows_read(db, "readings_v2", queries[0], queries[2]),
+            )
         else:
             estimate, measured = finding["saving"]["diskBytes"], before - disk_bytes(db)
         print(f"{rule} in {db.name}: estimated {estimate:.1f}, measured {measured:.1f}")
-        if left := [found for found in self.findings(db) if found["level"] != "hint" or found["saving"]["diskBytes"] > estimate / 2]:
+        if left := [
+            found
+            for found in self.findings(db)
+            if found["level"] != "hint" or found["saving"]["diskBytes"] > estimate / 2
+        ]:
             return f"{db.name} still has {left}"
-        return None if estimate / 2 <= measured <= estimate * 2 else f"{db.name} saved {measured}, not {estimate}"
+        return (
+            None
+            if estimate / 2 <= measured <= estimate * 2
+            else f"{db.name} saved {measured}, not {estimate}"
+        )
 
     def allocated_bytes(self) -> int:
-        return int(self.client.admin.command("serverStatus")["tcmalloc"]["generic"]["current_allocated_bytes"])
+        return int(
+            self.client.admin.command("serverStatus")["tcmalloc"]["generic"]["current_allocated_bytes"]
+        )
 
     def check_many(self) -> None:
         db, before = self.client.many, self.allocated_bytes()

@@ -52,7 +52,10 @@ def healthy(db: Db) -> None:
     rows = readings(30, 1500, 60)
     fill(db, (row | {"meta": {"sensorId": sensor, "site": sensor % 3}} for sensor, _, row in rows), "minutes")
     db.sensors.insert_many({"_id": n, "model": f"m{n % 4}", "floor": n % 5} for n in range(30))
-    users = ({"email": f"{n}@example.com", "createdAt": TODAY - timedelta(hours=n * n), "age": n % 60} for n in range(300))
+    users = (
+        {"email": f"{n}@example.com", "createdAt": TODAY - timedelta(hours=n * n), "age": n % 60}
+        for n in range(300)
+    )
     db.users.insert_many(users)
     day = {"$gte": TODAY - timedelta(days=1)}
     profile(db, lambda n: {"meta.sensorId" if n % 2 else "meta.site": n % 3, "ts": day})
@@ -82,24 +85,40 @@ def ordinary_measurements(db: Db) -> None:
 
 def changing_meta(db: Db) -> None:
     rows = readings(20, 1000, 60)
-    fill(db, (row | {"meta": {"sensorId": sensor, "request": f"r{step // 2}"}} for sensor, step, row in rows), "minutes")
+    fill(
+        db,
+        (row | {"meta": {"sensorId": sensor, "request": f"r{step // 2}"}} for sensor, step, row in rows),
+        "minutes",
+    )
 
 
 def shuffled_meta(db: Db) -> None:
     rng = random.Random(2)
     rows = readings(20, 1000, 60)
-    fill(db, (row | {"meta": {"tags": rng.sample([f"s{sensor}", *"abcd"], 5)}} for sensor, _, row in rows), "minutes")
+    fill(
+        db,
+        (row | {"meta": {"tags": rng.sample([f"s{sensor}", *"abcd"], 5)}} for sensor, _, row in rows),
+        "minutes",
+    )
 
 
 def identifier_among_measurements(db: Db) -> None:
     rows = readings(20, 2000, 60)
-    fill(db, (row | {"meta": {"site": sensor % 2}, "sensorId": f"s{sensor}"} for sensor, _, row in rows), "minutes")
+    fill(
+        db,
+        (row | {"meta": {"site": sensor % 2}, "sensorId": f"s{sensor}"} for sensor, _, row in rows),
+        "minutes",
+    )
 
 
 def unused_meta(db: Db) -> None:
     rows = readings(300, 360, 60)
     # A subfield that changes too seldom to be a fault in itself.
-    fill(db, (row | {"meta": {"sensorId": sensor, "shift": step // 120}} for sensor, step, row in rows), "minutes")
+    fill(
+        db,
+        (row | {"meta": {"sensorId": sensor, "shift": step // 120}} for sensor, step, row in rows),
+        "minutes",
+    )
     profile(db, lambda n: {"meta.sensorId": n % 10})
 
 
@@ -120,7 +139,11 @@ def ten_minutes(hours_ago: int) -> Document:
 def changing_types(db: Db) -> None:
     rows = readings(10, 1500, 60)
     changed = (
-        row | {"meta": {"sensorId": sensor}, "humidity": str(row["humidity"]) if step % 5 == 0 else row["humidity"]}
+        row
+        | {
+            "meta": {"sensorId": sensor},
+            "humidity": str(row["humidity"]) if step % 5 == 0 else row["humidity"],
+        }
         for sensor, step, row in rows
     )
     fill(db, changed, "minutes", batch=10)

@@ -65,7 +65,9 @@ def wait_for_room(collection: Collection[Document]) -> int:
 def check(binary: str, disk: Path) -> None:
     (disk / "other").write_bytes(bytes(16 << 20))
     with serve(binary, disk / "data") as db:
-        kept, dropped = (db.create_collection(name, timeseries={"timeField": "t"}) for name in ("kept", "dropped"))
+        kept, dropped = (
+            db.create_collection(name, timeseries={"timeField": "t"}) for name in ("kept", "dropped")
+        )
         rows = wait_for_room(kept)
         acknowledged = fill(dropped)
         assert len(list(dropped.find())) == acknowledged

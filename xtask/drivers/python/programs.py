@@ -19,8 +19,10 @@ class Tools:
         return done
 
 
-def run_balde(binary: str, *arguments: str | Path) -> Any:
+def run_balde(binary: str, *arguments: str | Path) -> dict[str, Any]:
     """Returns the report."""
-    done = subprocess.run([binary, *arguments, "--json"], capture_output=True, check=False, text=True, timeout=300)
+    done = subprocess.run(
+        [binary, *arguments, "--json"], capture_output=True, check=False, text=True, timeout=300
+    )
     assert done.returncode == 0, f"balde {arguments[0]} failed:\n{done.stdout}{done.stderr}"
-    return json.loads(done.stdout)
+    return dict(json.loads(done.stdout))

@@ -55,6 +55,7 @@ def adapt_to_a_lone_router(port: int) -> None:
     context._connect = lambda host, to, **options: connect(host, to, **options) if to == port else None
     # balde answers as a router, but must also pass what the suite asks only of a single server.
     context.require_no_mongos = context.require_connection
+
     # For change streams, it must do as a replica set does.
     def own_topology() -> str:
         is_watching = context.is_mongos and "change_stream" in os.environ.get("PYTEST_CURRENT_TEST", "")

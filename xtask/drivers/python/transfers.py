@@ -41,7 +41,9 @@ def check_migration(binary: str, source_uri: str, target_uri: str) -> None:
         while first.poll() is None and target.plant.large.count_documents({}) == 0:
             time.sleep(0.002)
         first.kill()
-    assert first.returncode == -signal.SIGKILL and target.plant.large.count_documents({}) < ROWS, "the kill came late"
+    assert first.returncode == -signal.SIGKILL and target.plant.large.count_documents({}) < ROWS, (
+        "the kill came late"
+    )
 
     writes = writes_to(source)
     report = run_balde(binary, *arguments)
@@ -69,9 +71,21 @@ def check_files(binary: str, uri: str, folder: Path) -> None:
         }
     )
     table.to_parquet(folder / "in.parquet")
-    table.assign(time=table["time"].dt.tz_localize(None)).assign(note="x").to_excel(folder / "in.xlsx", index=False)
+    table.assign(time=table["time"].dt.tz_localize(None)).assign(note="x").to_excel(
+        folder / "in.xlsx", index=False
+    )
     for name in ("parquet", "xlsx"):
-        run_balde(binary, "import", folder / f"in.{name}", "--to", f"files.{name}", "--meta", "station", "--uri", uri)
+        run_balde(
+            binary,
+            "import",
+            folder / f"in.{name}",
+            "--to",
+            f"files.{name}",
+            "--meta",
+            "station",
+            "--uri",
+            uri,
+        )
         out = folder / f"{name}.parquet"
         run_balde(binary, "export", f"files.{name}", "--to", out, "--uri", uri)
         expected = table.rename(columns={"time": "ts", "station": "meta.station"})
