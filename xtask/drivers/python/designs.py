@@ -62,7 +62,7 @@ def healthy(db: Db) -> None:
 
 
 def collection_for_each_day(db: Db) -> None:
-    rows = [row | {"_id": step % 24} for _, step, row in readings(1, 40 * 24, 3600)]
+    rows: list[Document] = [row | {"_id": step % 24} for _, step, row in readings(1, 40 * 24, 3600)]
     for start in range(0, len(rows), 24):
         db[rows[start]["ts"].strftime("%B-%d-%Y").lower()].insert_many(rows[start : start + 24])
 

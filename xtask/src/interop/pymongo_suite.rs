@@ -13,7 +13,7 @@ use crate::tools;
 const FILES: &str = "bulk causal_consistency change_stream client_bulk_write collation collection collection_management \
     crud_unified crud_v1 cursor database grid_file gridfs gridfs_bucket gridfs_spec session sessions_unified";
 
-/// Why tests cannot pass on balde, and a part of the name of each. `docs/compatibility.md` has every reason.
+/// Why tests cannot pass on balde, and a part of the name of each. The docs give every reason.
 const EXCEPTIONS: &[(&str, &[&str])] = &[
     ("JavaScript is refused", &["TestCursor::test_where", "test_to_list_csot_applied"]),
     ("text indexes are refused", &["test_index_text"]),
@@ -24,6 +24,7 @@ const EXCEPTIONS: &[(&str, &[&str])] = &[
         "documents from before a change are refused",
         &["changeStreamPreAndPostImages", "test_split_large_change"],
     ),
+    ("change streams work on one server", &["against_a_single_server_topology"]),
     ("showExpandedEvents is refused", &["ShowExpandedEvents", "DisambiguatedPaths"]),
     ("tailable cursors are refused", &["test_tailable", "test_max_await_time_ms", "test_concurrent_close"]),
     ("clustered indexes are refused", &["ClusteredIndexes"]),
